@@ -1,7 +1,6 @@
 """How kernels are compiled, cached and given their arguments."""
 
 import ast
-import hashlib
 import types
 from collections.abc import Callable
 from functools import cache
@@ -10,7 +9,10 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.ccallback import CFunc
 from numpy.typing import NDArray
+
+from co_nystrom.kernels.cache import cache_of, digest
 
 Array = NDArray[Any]
 Arrays = tuple[Array, ...]
@@ -27,7 +29,7 @@ inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline
 
 def entry(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL."""
-    return _cached(function, _cache_name(function), numba.njit, nogil=True)
+    return _cached(numba.njit(function, nogil=True, **_OPTIONS), _cache_name(function))
 
 
 class kernel:
@@ -49,10 +51,10 @@ class kernel:
             # The kernel is a global of this copy, since Numba can't cache a closure over it.
             scope = {"__name__": __name__, "_target": self._function}
             caller = types.FunctionType(_call_target.__code__, scope)
-            signature = numba.void(numba.types.CPointer(kind))
+            compiled = CFunc(caller, ((numba.types.CPointer(kind),), numba.void), {}, _OPTIONS)
             # Two processes that add different signatures to one cache entry can mix them up.
-            name = f"{self._name}_{_digest(str(kind).encode())}"
-            self._compiled[kind] = _cached(caller, name, numba.cfunc, signature)
+            _cached(compiled, f"{self._name}_{digest(str(kind).encode())}").compile()
+            self._compiled[kind] = compiled
         return self._compiled[kind].address, record
 
 
@@ -66,11 +68,7 @@ def _call_target(record: Any) -> None:
 def _cache_name(function: Callable[..., Any]) -> str:
     """Numba notices a change to a function's own file, but not to the files that it calls into."""
     sources = sorted(_sources(Path(function.__code__.co_filename)))
-    return f"{function.__name__}_{_digest(b''.join(sources))}"
-
-
-def _digest(text: bytes) -> str:
-    return hashlib.sha256(text).hexdigest()[:12]
+    return f"{function.__name__}_{digest(b''.join(sources))}"
 
 
 @cache
@@ -85,12 +83,12 @@ def _sources(path: Path) -> frozenset[bytes]:
     return frozenset([text]).union(*(_sources(Path(__file__).with_stem(name)) for name in names))
 
 
-def _cached(function: Any, name: str, compiler: Any, *args: Any, **options: Any) -> Any:
-    function.__qualname__ = name
-    try:
-        return compiler(*args, cache=True, **options, **_OPTIONS)(function)
-    except RuntimeError:  # No folder is writable.
-        return compiler(*args, **options, **_OPTIONS)(function)
+def _cached(lazy: Any, name: str) -> Any:
+    """Give our cache to one of Numba's functions that has not been compiled yet."""
+    if function := getattr(lazy, "__wrapped__", None):  # NUMBA_DISABLE_JIT leaves it unwrapped.
+        function.__qualname__ = name
+        lazy._cache = cache_of(function)
+    return lazy
 
 
 def _words(value: Any) -> list[int]:
