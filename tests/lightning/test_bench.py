@@ -5,7 +5,7 @@ import torch
 
 from co_nystrom_lightning.bench import nystrom, peers, run_bench
 from co_nystrom_lightning.bench.entrants import Shape, ours, peer
-from co_nystrom_lightning.bench.measure import Figure, peak_bytes
+from co_nystrom_lightning.bench.measure import peak_bytes
 
 SMALL = Shape(16, 2, 3, 12)
 
@@ -19,12 +19,15 @@ def test_a_case_reports_ratios_of_its_own_times(capsys):
     assert report["version"] == 1
     assert case["error"] < 1e-4
     assert ratios["ring / ours"] == times["ring"] / times["ours"]
+    assert {key for figure in case["figures"] for key in figure} == {"name", "value"}
     assert torch.get_num_threads() == threads
 
 
 def test_the_table_names_each_peer(capsys):
     run_bench(only="retroactive (192", quick=True)
-    assert "host / ours" in capsys.readouterr().out
+    out, err = capsys.readouterr()
+    assert "host / ours" in out
+    assert err.index("compiles") < err.index("Measuring retroactive")
 
 
 def test_an_unknown_case_lists_the_cases():
@@ -45,11 +48,6 @@ def test_a_module_off_its_kernel_is_not_timed():
     module.use_kernel = False
     with pytest.raises(RuntimeError, match="did not take its kernel"):
         ours(module, SMALL.clip())
-
-
-def test_a_figure_is_held_to_its_bound():
-    bounds = [{"at_least": 2}, {"at_least": 4}, {"at_most": 2}, {"at_most": 4}, {}]
-    assert [Figure("x", 3, **bound).met for bound in bounds] == [True, False, False, True, None]
 
 
 def test_peak_memory_is_what_is_held_at_once():

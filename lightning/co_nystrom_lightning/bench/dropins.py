@@ -45,8 +45,8 @@ def vit_block(training: bool, quick: bool) -> Result:
         {name: partial(run, block.train(training), x) for name, block in blocks.items()}, quick
     )
     figures = [
-        Figure(f"with NS / {name}", us["with NS"] / us[name], at_most=bound)
-        for name, bound in (("without NS", 1.2), ("torch's block", None))
+        Figure(f"with NS / {name}", us["with NS"] / us[name])
+        for name in ("without NS", "torch's block")
     ]
     return Result(error, us, figures)
 

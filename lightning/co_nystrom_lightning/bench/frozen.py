@@ -14,6 +14,7 @@ from co_nystrom_lightning.bench import layer_peers
 from co_nystrom_lightning.bench.entrants import Shape, endless, in_float64
 from co_nystrom_lightning.bench.measure import Call, Figure, Result, checked, race
 from co_nystrom_lightning.bench.nystrom import AUDIO, VIDEO, Case
+from co_nystrom_lightning.terminal import say
 
 
 def _encoder(shape: Shape, depth: int = 1) -> CoEncoder:
@@ -34,6 +35,7 @@ def _frozen(encoder: CoEncoder, clip: Tensor, **options: object) -> tuple[Call, 
 
 def _exported(encoder: CoEncoder, clip: Tensor) -> Call:
     """A call that takes the next step of the encoder's ONNX file."""
+    say("Exporting it to ONNX")
     with TemporaryDirectory() as folder, torch.inference_mode(False):
         export_onnx(encoder, path := Path(folder, "encoder.onnx"), torch.zeros(clip.shape[:2]))
         stream = OnnxStream(path)
@@ -43,7 +45,7 @@ def _exported(encoder: CoEncoder, clip: Tensor) -> Call:
 
 
 @torch.inference_mode()
-def layer(shape: Shape, targets: dict[str, float | None], quick: bool) -> Result:
+def layer(shape: Shape, peers: list[str], quick: bool) -> Result:
     encoder, clip = _encoder(shape), shape.clip()
     frozen, error = _frozen(encoder, clip)
     int8, int8_error = _frozen(encoder, clip, weights="int8")
@@ -51,14 +53,14 @@ def layer(shape: Shape, targets: dict[str, float | None], quick: bool) -> Result
     if layer_peers.HAS_ONNX:
         calls["our ONNX file"] = _exported(encoder, clip)
     calls |= layer_peers.floors(encoder)
-    calls |= layer_peers.exact_layers(shape, clip, targets)
+    calls |= layer_peers.exact_layers(shape, clip, peers)
     us = race(calls, quick)
     floor = min(us[name] for name in us if name.startswith("floor"))
     figures = [
-        *(Figure(f"{k} / frozen", us[k] / us["frozen"], x) for k, x in targets.items() if k in us),
+        *(Figure(f"{name} / frozen", us[name] / us["frozen"]) for name in peers if name in us),
         Figure("not frozen / frozen", us["not frozen"] / us["frozen"]),
-        Figure("frozen / floor", us["frozen"] / floor, at_most=1.5),
-        Figure("frozen / int8", us["frozen"] / us["int8"], 1.5 if shape == VIDEO else None),
+        Figure("frozen / floor", us["frozen"] / floor),
+        Figure("frozen / int8", us["frozen"] / us["int8"]),
         Figure("int8 error", int8_error),
     ]
     return Result(error, us, figures)
@@ -69,7 +71,7 @@ def depth(quick: bool) -> Result:
     clip = AUDIO.clip()
     ready = {f"depth {n}": _frozen(_encoder(AUDIO, n), clip) for n in (1, 2, 6, 12)}
     us = race({name: call for name, (call, _) in ready.items()}, quick)
-    growth = Figure("per layer, 12 / 1", us["depth 12"] / 12 / us["depth 1"], at_most=1.25)
+    growth = Figure("per layer, 12 / 1", us["depth 12"] / 12 / us["depth 1"])
     return Result(max(error for _, error in ready.values()), us, [growth])
 
 
@@ -82,7 +84,7 @@ def latency(quick: bool) -> Result:
         step()
         times.append((time.perf_counter_ns() - start) / 1e3)
     cuts = statistics.quantiles(times, n=100)
-    tail = Figure("p99 / p50", cuts[98] / cuts[49], at_most=3)
+    tail = Figure("p99 / p50", cuts[98] / cuts[49])
     return Result(error, {"p50": cuts[49], "p99": cuts[98]}, [tail])
 
 
@@ -97,16 +99,16 @@ def many_streams(quick: bool) -> Result:
     }
     us = race(calls, quick)
     figures = [
-        Figure("per stream, 256 / 1", us["256 streams"] / 256 / us["1 stream"], at_most=0.5),
+        Figure("per stream, 256 / 1", us["256 streams"] / 256 / us["1 stream"]),
         Figure("1 thread / 2 threads", us["256 streams"] / us["256 on 2 threads"]),
     ]
     return Result(error, us, figures)
 
 
 CASES: dict[str, Case] = {
-    f"frozen layer ({AUDIO})": partial(layer, AUDIO, {"host": 40, "onnxruntime": 4}),
-    f"frozen layer ({Shape()})": partial(layer, Shape(), {"torch, whole window": 1000}),
-    f"frozen layer ({VIDEO})": partial(layer, VIDEO, {}),
+    f"frozen layer ({AUDIO})": partial(layer, AUDIO, ["host", "onnxruntime"]),
+    f"frozen layer ({Shape()})": partial(layer, Shape(), ["torch, whole window"]),
+    f"frozen layer ({VIDEO})": partial(layer, VIDEO, []),
     "frozen depth": depth,
     "frozen latency": latency,
     "frozen, 256 streams": many_streams,

@@ -17,18 +17,8 @@ Call = Callable[[], object]
 
 @dataclass(frozen=True)
 class Figure:
-    """One measured number, and the bound that it should keep, if it has one."""
-
     name: str
     value: float
-    at_least: float | None = None
-    at_most: float | None = None
-
-    @property
-    def met(self) -> bool | None:
-        if self.at_least is not None:
-            return self.value >= self.at_least
-        return None if self.at_most is None else self.value <= self.at_most
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ def _attention(shape: Shape) -> NSAttention:
 
 
 @torch.inference_mode()
-def step(shape: Shape, over_exact: float | None, over_host: float | None, quick: bool) -> Result:
+def step(shape: Shape, quick: bool) -> Result:
     clip, exact = shape.clip(), shape.exact()
     transformed, error = ours(_attention(shape), clip)
     calls = {
@@ -26,8 +26,8 @@ def step(shape: Shape, over_exact: float | None, over_host: float | None, quick:
     }
     us = race(calls, quick)
     figures = [
-        Figure("ours / without NS", us["ours"] / us["without NS"], at_most=over_exact),
-        Figure("host / ours", us["host"] / us["ours"], at_least=over_host),
+        Figure("ours / without NS", us["ours"] / us["without NS"]),
+        Figure("host / ours", us["host"] / us["ours"]),
     ]
     return Result(error, us, figures)
 
@@ -47,7 +47,7 @@ def training(shape: Shape, quick: bool) -> Result:
 AUDIO, WIDE = Shape(192, 16, window=120), Shape()
 
 CASES: dict[str, Callable[[bool], Result]] = {
-    "NS step (192, 16, 120)": partial(step, AUDIO, 1.5, 3),
-    "NS step (256, 8, 1024)": partial(step, WIDE, None, None),
+    "NS step (192, 16, 120)": partial(step, AUDIO),
+    "NS step (256, 8, 1024)": partial(step, WIDE),
     "NS training time (192, 16, 120)": partial(training, AUDIO),
 }

@@ -10,13 +10,13 @@ from torch import Tensor
 from co_nystrom import StreamingModule
 from co_nystrom_lightning.bench import peers
 from co_nystrom_lightning.bench.entrants import Shape, in_float64, ours, peer
-from co_nystrom_lightning.bench.measure import TOLERANCE, Figure, Result, checked, peak_bytes, race
+from co_nystrom_lightning.bench.measure import Figure, Result, checked, peak_bytes, race
 
 Case = Callable[[bool], Result]
 
 
 @torch.inference_mode()
-def step(shape: Shape, over_host: float | None, over_ring: float | None, quick: bool) -> Result:
+def step(shape: Shape, quick: bool) -> Result:
     clip, exact = shape.clip(), shape.exact()
     nystrom, error = ours(shape.nystrom(), clip)
     calls = {
@@ -26,12 +26,8 @@ def step(shape: Shape, over_host: float | None, over_ring: float | None, quick: 
         "our exact window": ours(exact, clip)[0],
     }
     us = race(calls, quick)
-    targets = {"host": over_host, "ring": over_ring, "our exact window": None}
-    return Result(
-        error,
-        us,
-        [Figure(f"{name} / ours", us[name] / us["ours"], x) for name, x in targets.items()],
-    )
+    figures = [Figure(f"{name} / ours", us[name] / us["ours"]) for name in us if name != "ours"]
+    return Result(error, us, figures)
 
 
 @torch.inference_mode()
@@ -39,7 +35,7 @@ def window_length(quick: bool) -> Result:
     shapes = {f"n = {n}": Shape(window=n) for n in (128, 8192)}
     ready = {name: ours(shape.nystrom(), shape.clip()) for name, shape in shapes.items()}
     us = race({name: call for name, (call, _) in ready.items()}, quick)
-    growth = Figure("n = 8192 / n = 128", us["n = 8192"] / us["n = 128"], at_most=1.5)
+    growth = Figure("n = 8192 / n = 128", us["n = 8192"] / us["n = 128"])
     return Result(max(error for _, error in ready.values()), us, [growth])
 
 
@@ -49,9 +45,7 @@ def continual(quick: bool) -> Result:
     moving, error = ours(shape.nystrom(fixed=False), shape.clip())
     calls = {"continual": moving, "fixed": ours(shape.nystrom(), shape.clip())[0]}
     us = race(calls, quick, multiple=shape.window // shape.landmarks)
-    return Result(
-        error, us, [Figure("continual / fixed", us["continual"] / us["fixed"], at_most=2)]
-    )
+    return Result(error, us, [Figure("continual / fixed", us["continual"] / us["fixed"])])
 
 
 @torch.inference_mode()
@@ -60,7 +54,7 @@ def many_streams(quick: bool) -> Result:
     clip = shape.clip(streams=64)
     nystrom, error = ours(shape.nystrom(), clip)
     us = race({"ours": nystrom, "ring": peer(peers.ring, shape.exact(), clip)}, quick)
-    return Result(error, us, [Figure("ring / ours", us["ring"] / us["ours"], 10)])
+    return Result(error, us, [Figure("ring / ours", us["ring"] / us["ours"])])
 
 
 @torch.inference_mode()
@@ -73,7 +67,7 @@ def many_steps(quick: bool) -> Result:
         "loop": lambda: [module.forward_step(token) for token in tokens],
     }
     us = race(calls, quick)
-    return Result(error, us, [Figure("loop / forward_steps", us["loop"] / us["forward_steps"], 2)])
+    return Result(error, us, [Figure("loop / forward_steps", us["loop"] / us["forward_steps"])])
 
 
 @torch.inference_mode()
@@ -81,8 +75,7 @@ def retroactive(shape: Shape, quick: bool) -> Result:
     clip = shape.clip()
     nystrom, error = ours(shape.nystrom(output="retroactive"), clip)
     us = race({"ours": nystrom, "host": peer(peers.host, shape.exact("retroactive"), clip)}, quick)
-    target = 3 if shape == Shape() else None
-    return Result(error, us, [Figure("host / ours", us["host"] / us["ours"], target)])
+    return Result(error, us, [Figure("host / ours", us["host"] / us["ours"])])
 
 
 def _train(forward: Callable[[Tensor], Tensor], clip: Tensor) -> None:
@@ -103,10 +96,7 @@ def training(quick: bool) -> Result:
     checked("banded", banded(clip), wanted["our exact window"])
     forwards: dict[str, Callable[[Tensor], Tensor]] = {**modules, "banded": banded}
     us = race({name: partial(_train, f, clip) for name, f in forwards.items()}, quick)
-    figures = [
-        Figure(f"banded / {name}", us["banded"] / us[name], 2 if name == "ours" else None)
-        for name in modules
-    ]
+    figures = [Figure(f"banded / {name}", us["banded"] / us[name]) for name in modules]
     return Result(error, us, figures)
 
 
@@ -121,7 +111,7 @@ def training_memory(quick: bool) -> Result:
     figures = [
         Figure(f"peak MB at T = {short}", small / 1e6),
         Figure(f"peak MB at T = {long}", large / 1e6),
-        Figure("growth per token", large / long / (small / short), at_most=1.1),
+        Figure("growth per token", large / long / (small / short)),
     ]
     return Result(error, {}, figures)
 
@@ -142,7 +132,7 @@ def endurance(quick: bool) -> Result:
         resident.append(psutil.Process().memory_info().rss / 1e6)
     half = rounds // 2
     figures = [
-        Figure(f"error after {rounds * length:,} steps", errors[-1], at_most=TOLERANCE),
+        Figure(f"error after {rounds * length:,} steps", errors[-1]),
         Figure("MB gained in the second half", max(resident[half:]) - max(resident[: half + 1])),
     ]
     return Result(max(errors), {}, figures)
@@ -151,10 +141,7 @@ def endurance(quick: bool) -> Result:
 AUDIO, VIDEO, LONG = Shape(192, 16, 4, 120), Shape(1024, 8, 16, 64), Shape(window=8192)
 
 CASES: dict[str, Case] = {
-    f"step ({AUDIO})": partial(step, AUDIO, 7, 2.5),
-    f"step ({Shape()})": partial(step, Shape(), 18, 6),
-    f"step ({LONG})": partial(step, LONG, 120, 25),
-    f"step ({VIDEO})": partial(step, VIDEO, None, None),
+    **{f"step ({shape})": partial(step, shape) for shape in (AUDIO, Shape(), LONG, VIDEO)},
     "window length": window_length,
     "continual landmarks": continual,
     "64 streams": many_streams,

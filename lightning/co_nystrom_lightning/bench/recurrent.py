@@ -82,7 +82,7 @@ def _ready(name: str, step: Step, clip: Tensor, wanted: Tensor) -> Call:
 
 
 @torch.inference_mode()
-def step(cell: CellName, streams: int, target: float | None, quick: bool) -> Result:
+def step(cell: CellName, streams: int, quick: bool) -> Result:
     """Whole segments are timed, so that the memory's pass through the layers is counted in."""
     block, clip = _block(cell), torch.randn(streams, CHANNELS, 2 * LENGTH + 3)
     kernel, error = ours(block, clip)
@@ -90,7 +90,7 @@ def step(cell: CellName, streams: int, target: float | None, quick: bool) -> Res
     peers = {"torch form": _torch_form(block), "lean torch": _lean(block, streams)}
     calls = {name: _ready(name, peer, clip, wanted) for name, peer in peers.items()}
     us = race({"kernel": kernel, **calls}, quick, multiple=LENGTH)
-    figures = [Figure(f"{name} / kernel", us[name] / us["kernel"], target) for name in peers]
+    figures = [Figure(f"{name} / kernel", us[name] / us["kernel"]) for name in peers]
     return Result(error, us, figures)
 
 
@@ -116,8 +116,8 @@ def training(quick: bool) -> Result:
 
 
 CASES: dict[str, Callable[[bool], Result]] = {
-    "compact recurrent step, GRU": partial(step, "gru", 1, 4),
-    "compact recurrent step, NC-GRU": partial(step, "ncgru", 1, 4),
-    "compact recurrent step, 32 streams": partial(step, "gru", 32, None),
+    "compact recurrent step, GRU": partial(step, "gru", 1),
+    "compact recurrent step, NC-GRU": partial(step, "ncgru", 1),
+    "compact recurrent step, 32 streams": partial(step, "gru", 32),
     "compact recurrent training time": training,
 }

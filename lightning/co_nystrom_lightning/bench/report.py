@@ -5,7 +5,6 @@ import platform
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import torch
 from rich.console import Console
@@ -15,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from co_nystrom_lightning.bench import abc, documents, dropins, frozen, ns, nystrom, recurrent
 from co_nystrom_lightning.bench.measure import Figure, Result
 from co_nystrom_lightning.errors import UsageError
+from co_nystrom_lightning.terminal import say
 
 FORMAT_VERSION = 1
 CASES = {
@@ -47,20 +47,21 @@ def run_bench(
     if plot is not None and (plot.suffix.lower() != ".png" or not plot.parent.is_dir()):
         raise UsageError(f"--plot takes a .png file in a folder that exists, got {plot}")
 
-    results, threads, progress = {}, torch.get_num_threads(), Console(stderr=True)
+    say("A case first compiles the kernels that are not cached yet, and that is not timed.")
+    results, threads = {}, torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         with threadpool_limits(1), torch.random.fork_rng(devices=[]):
             for name, case in cases.items():
                 # No spinner: its thread would compete with what is being timed.
-                progress.print(f"Measuring {name}", style="dim", highlight=False)
+                say(f"Measuring {name}")
                 torch.manual_seed(0)
                 results[name] = case(quick)
     finally:
         torch.set_num_threads(threads)
 
     if as_json:
-        records = {name: _record(result) for name, result in results.items()}
+        records = {name: asdict(result) for name, result in results.items()}
         report = {
             "version": FORMAT_VERSION,
             "machine": _machine(),
@@ -74,10 +75,6 @@ def run_bench(
         from co_nystrom_lightning.bench.documents_plot import plot_lengths
 
         plot_lengths(results, plot)
-
-
-def _record(result: Result) -> dict[str, Any]:
-    return {**asdict(result), "figures": [{**asdict(f), "met": f.met} for f in result.figures]}
 
 
 def _machine() -> dict[str, str]:
@@ -108,8 +105,4 @@ def _table(results: dict[str, Result]) -> Table:
 
 
 def _line(figure: Figure) -> str:
-    text = f"{figure.name}: [bold]{figure.value:,.{4 if figure.value >= 1000 else 3}g}[/]"
-    if figure.met is None:
-        return text
-    bound = f"≥ {figure.at_least:g}" if figure.at_most is None else f"≤ {figure.at_most:g}"
-    return f"{text} ({bound}: {'[green]met' if figure.met else '[red]missed'}[/])"
+    return f"{figure.name}: [bold]{figure.value:,.{4 if figure.value >= 1000 else 3}g}[/]"
