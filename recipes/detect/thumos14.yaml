@@ -1,5 +1,5 @@
 # co-nystrom run recipes/detect/thumos14.yaml --data thumos14
-# NOT RUN: online action detection from video features, which were not at hand.
+# NOT RUN: online action detection from video features.
 task: detect
 
 # The sizes of the Continual Nyströmformer paper.
