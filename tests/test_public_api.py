@@ -1,6 +1,6 @@
-"""The public names, arguments and flags, against the list in public_api.txt.
+"""The names, arguments and flags that the manual shows, against the list in public_api.txt.
 
-Running this file adds what is new to the list. Nothing ever leaves it.
+Running this file adds to the list what the manual newly shows, and takes nothing out.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import inspect
 import io
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import docstring_parser
 
@@ -18,18 +19,13 @@ from co_nystrom_lightning.cli.entry import COMMANDS
 from co_nystrom_lightning.shipped import shipped_recipes
 from co_nystrom_lightning.tasks import TASKS
 from public import PUBLIC
+from public_site import Manual, build_site
 
 LIST = Path(__file__).with_name("public_api.txt")
 # Users get these from a function, or name them as types. Their constructors are ours to change.
 NOT_CONSTRUCTED = {"ConformanceError", "FrozenModel", "Graph", "Predictor", "Table"}
 HOOKS = {"_advance", "_state_shapes"}  # What a user's subclass of `StreamingModule` overrides.
-# These serve our own commands and rules. The site leaves them out too.
-INTERNAL = {
-    "Predictor": {"exportable", "follow", "freeze"},
-    "Table": {"early", "format"},
-    "TableOptions": {"check", "delimiter_character", "step_duration"},
-    "Tokens": {"ready", "rows"},
-}
+MAY_CHANGE = {"Table": {"early", "format"}}  # The manual shows these, and says so.
 
 
 def is_ours(item):
@@ -54,7 +50,7 @@ def members(name, cls, listed):
     own |= HOOKS if cls.__name__ == "StreamingModule" else set()
     described = docstring_parser.parse(cls.__doc__ or "").params
     own |= {entry.arg_name for entry in described if entry.args[0] == "attribute"}
-    for member in own - inherited - {"extra_repr"} - INTERNAL.get(cls.__name__, set()):
+    for member in own - inherited - MAY_CHANGE.get(cls.__name__, set()):
         item = getattr(cls, member, None)
         label = f"{name}.{member}"
         yield from arguments(label, item) if inspect.isroutine(item) and is_ours(item) else [label]
@@ -96,6 +92,7 @@ def command_surface():
 
 
 def surface():
+    """All that a user could reach, whether the manual shows it or not."""
     return {*python_surface(), *command_surface()}
 
 
@@ -107,9 +104,21 @@ def test_nothing_public_has_gone_or_changed():
     assert sorted(listed() - surface()) == []
 
 
-def test_nothing_became_public_by_accident():
-    assert sorted(surface() - listed()) == [], "run this file to list what is meant to be public"
+def test_the_list_is_what_the_manual_shows(tmp_path):
+    manual = Manual(build_site(tmp_path))
+    shown = set(filter(manual.shows, surface()))
+    assert sorted(listed() - shown) == [], "the manual must go on showing what it has promised"
+    assert sorted(shown - listed()) == [], "run this file to list what is meant to be public"
+
+    # Each of these has a namesake in the manual, but is not shown itself.
+    assert not manual.shows("co_nystrom.CoPositionalEncoding.table")
+    assert not manual.shows("co_nystrom.freeze(seed=0)")
+    assert not manual.shows("load(audio).block")
+    assert not manual.shows("load(video).push(0: samples)")
+    assert not manual.shows("co-nystrom stream --stat")
 
 
 if __name__ == "__main__":
-    LIST.write_text("\n".join(sorted(listed() | surface())) + "\n", "utf-8")
+    with TemporaryDirectory() as folder:
+        shown = set(filter(Manual(build_site(folder)).shows, surface()))
+    LIST.write_text("\n".join(sorted(listed() | shown)) + "\n", "utf-8")

@@ -1,29 +1,22 @@
 """The built site is complete, and needs nothing from another host."""
 
 import re
-import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
 
 import pytest
 
 from co_nystrom_lightning.cli.entry import COMMANDS
 from public import PUBLIC
+from public_site import ROOT, build_site, entries_in
 
-ROOT = Path(__file__).parents[1]
 # Whatever a page, a picture or a style sheet would load. A link that the reader follows is none.
 LOADED = re.compile(r"""<(?!a\s)\w+\s[^>]*?\b(?:src|href)=["']([^"']+)|url\(["']?([^"')]+)""")
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site")
-    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
-    build = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert build.returncode == 0, build.stderr
-    return folder
+    return build_site(tmp_path_factory.mktemp("site"))
 
 
 # One test, so that parallel workers don't each build the site.
@@ -48,8 +41,7 @@ def test_the_site(site):
         assert [score for score in scores if score not in page] == [], readme
 
     assert [name for name in COMMANDS if f'id="{name}"' not in read("cli.html")] == []
-    documented = set(re.findall(r'<h\d id="([\w.]+)"', read("api.html")))
-    objects = [_resolve(path) for path in documented if path.startswith("co_nystrom")]
+    objects = entries_in(read("api.html"))
     for package in map(import_module, PUBLIC):
         for name in package.__all__:
             item = getattr(package, name)
@@ -68,10 +60,3 @@ def _check_that_it_loads_only_its_own_files(site):
     assert [url for folder, url in loaded if not (folder / url).is_file()] == []
     # The theme's script would fetch a library to draw these.
     assert not any('class="mermaid"' in page.read_text("utf-8") for page in site.rglob("*.html"))
-
-
-def _resolve(path):
-    try:
-        return resolve_name(path)
-    except AttributeError:  # An attribute of instances.
-        return None
