@@ -1,6 +1,7 @@
 """The config keys of `detect`."""
 
 from dataclasses import dataclass, field, fields
+from types import MappingProxyType
 
 from ...config import RunConfig
 from ...tables import TableOptions
@@ -28,9 +29,12 @@ class DetectConfig(TableOptions, RunConfig):
         stride: Frames per token. The model answers once per token, and that answer holds until
             the next. --window counts tokens.
         kernel_size: Tokens that the input convolution sees.
+        screen: Learn each column's range from the training split, and take a reading that lies far
+            outside it, such as 9999, for missing.
     """
 
     task = "detect"
+    earlier = MappingProxyType({"screen": False})
 
     target: str | None = None
     background: str | None = None
@@ -41,6 +45,7 @@ class DetectConfig(TableOptions, RunConfig):
     features: list[str] = field(default_factory=list)
     stride: int = 1
     kernel_size: int = 8
+    screen: bool = True
 
     def __post_init__(self) -> None:
         RunConfig.__post_init__(self)

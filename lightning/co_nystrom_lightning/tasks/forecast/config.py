@@ -20,16 +20,19 @@ class ForecastConfig(TableOptions, RunConfig):
         kernel_size: Rows that the input convolution makes a token of.
         lookback: Rows that the network's linear forecast reads, and over which the encoder's input
             is centred. By default the validation split chooses. 0 leaves out both.
+        screen: Learn each column's range from the training split, and take a reading that lies far
+            outside it, such as 9999, for missing.
     """
 
     task = "forecast"
-    earlier = MappingProxyType({"lookback": 0})
+    earlier = MappingProxyType({"lookback": 0, "screen": False})
 
     target: list[str] = field(default_factory=list)
     horizon: int = 24
     split: list[float] = field(default_factory=lambda: [0.7, 0.1, 0.2])
     kernel_size: int = 8
     lookback: int | None = None
+    screen: bool = True
 
     def __post_init__(self) -> None:
         RunConfig.__post_init__(self)
