@@ -58,3 +58,17 @@ def unusual_options(attention: Any) -> str:
         "`kdim` or `vdim`": not attention._qkv_same_embed_dim,
     }
     return " and ".join(name for name in used if used[name])
+
+
+class FixedOptions:
+    """Refuses a new value for an option that a module's weights or state were shaped by."""
+
+    _fixed_options: tuple[str, ...] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._fixed_options and vars(self).get(name, value) != value:
+            raise AttributeError(
+                f"Expected `{name}` to stay {vars(self)[name]!r}, as this {type(self).__name__} "
+                f"was built, but got {value!r}. Build a new module, and load the weights into it."
+            )
+        super().__setattr__(name, value)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from co_nystrom.arguments import FixedOptions
 from co_nystrom.functional import abc
 from co_nystrom.functional.abc import Memory, State
 from co_nystrom.functional.pooling import EMPTY, Sums, Tokens
@@ -27,7 +28,7 @@ class Chunk(NamedTuple):
         return torch.cat([self.k, self.v], -1)
 
 
-class Control(nn.Module):
+class Control(FixedOptions, nn.Module):
     """Gives each token a weight for each slot. A slot is the weighted mean of its tokens.
 
     To write your own, give `forward`, and make any parameters in `build`. A control is made
@@ -54,6 +55,7 @@ class Control(nn.Module):
     head_dim: int
     num_slots: int
     causal_only = False
+    _fixed_options: tuple[str, ...] = (*_SIZES, "head_dim")
 
     def build(self) -> None:
         """Make and draw the parameters and buffers. It is called once the sizes are known."""
@@ -143,7 +145,8 @@ class Control(nn.Module):
             try:
                 self.build()
             except Exception:
-                del self.num_slots  # The control may yet suit another module.
+                for name in Control._fixed_options:  # The control may yet suit another module.
+                    delattr(self, name)
                 raise
             self.to(like.device, like.dtype)
         if self._sizes() != sizes:

@@ -90,6 +90,8 @@ class RandomControl(Control):
             h ← (h + salt)⁵ mod (2³¹ − 1), which is a permutation. The slot is h mod m.
     """
 
+    _fixed_options = (*Control._fixed_options, "seed")
+
     def __init__(self, seed: int = 0) -> None:
         super().__init__()
         self.seed = arguments.whole("seed", seed, least=0)

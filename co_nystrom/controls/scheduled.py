@@ -23,6 +23,8 @@ class LinformerControl(Control):
         weight: `(max_len, m)`, which the heads share.
     """
 
+    _fixed_options = (*Control._fixed_options, "max_len")
+
     def __init__(self, max_len: int = 1024) -> None:
         super().__init__()
         self.max_len = arguments.whole("max_len", max_len)

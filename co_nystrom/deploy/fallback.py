@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from co_nystrom.deploy.graph import Foreign, Graph, Tokens, Value
-from co_nystrom.deploy.rules import has_hooks
+from co_nystrom.modules.calls import with_hooks
 from co_nystrom.modules.copying import independent_copy
 
 
@@ -29,12 +29,11 @@ def plainly() -> Iterator[None]:
             co.call_mode.prev = outer
 
 
-def through_torch(layer: Any, graph: Graph, x: Value, holder: object) -> Value:
+def through_torch(layer: Any, graph: Graph, x: Value) -> Value:
     plan, update_state = graph._plan, graph._update_state
     given = torch.zeros(x.rows.shape, dtype=torch.float32) if isinstance(x, Tokens) else x.example
-    hooked = isinstance(holder, co.Sequential) and has_hooks(layer)
     shapes = tuple(getattr(part, "shape", None) for part in tree_leaves(given))
-    example = graph._once((layer, shapes, hooked), lambda: _first_output(layer, given, hooked))
+    example = graph._once((layer, shapes), lambda: _first_output(layer, given))
     due = np.zeros(1, np.bool_)
     native = isinstance(example, Tensor) and example.ndim == 2 and example.dtype is torch.float32
     native = native and len(example) == len(plan.input)
@@ -44,7 +43,7 @@ def through_torch(layer: Any, graph: Graph, x: Value, holder: object) -> Value:
         # The layer may keep its input or change it, so it gets a copy.
         value = torch.from_numpy(x.rows.copy()) if isinstance(x, Tokens) else x.box[0]
         with plainly():
-            value = _step(layer, value, update_state[0], hooked)
+            value = with_hooks(layer, layer.forward_step, value, update_state=update_state[0])
         due[0] = value is not None
         if not native:
             out[0] = value
@@ -62,19 +61,13 @@ def through_torch(layer: Any, graph: Graph, x: Value, holder: object) -> Value:
     return Tokens(out, ready) if native else Foreign(out, ready, example)
 
 
-def _step(layer: Any, x: Any, update_state: bool, hooked: bool) -> Any:
-    if hooked:  # The host's containers run their children's hooks, and `forward_step` runs none.
-        return co.Sequential.forward_step([layer], x, update_state)
-    return layer.forward_step(x, update_state=update_state)
-
-
 @torch.no_grad()
-def _first_output(layer: Any, x: Any, hooked: bool) -> Any:
+def _first_output(layer: Any, x: Any) -> Any:
     """What a copy of the layer answers once it has warmed up."""
     twin: Any = independent_copy(layer)
     output = None
     for _ in range(0 if x is None else layer.delay + layer.receptive_field + layer.stride[0]):
-        output = _step(twin, x, True, hooked)
+        output = with_hooks(twin, twin.forward_step, x)
         if all(part is not None for part in (output if isinstance(output, list) else [output])):
             break
     return output

@@ -4,20 +4,24 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
-from continual import CoModule
 from torch import Tensor, nn
-from torch._C import _is_tracing
+from torch._C import _current_graph_task_id, _is_tracing
 
+from co_nystrom import hooks
 from co_nystrom.deploy.fallback import plainly
 from co_nystrom.deploy.state import restore, snapshot
 from co_nystrom.modules.base import StreamingModule
+from co_nystrom.modules.calls import HookedModule, call_forward, streaming_call, with_hooks
 from co_nystrom.modules.copying import independent_copy
+from co_nystrom.modules.turns import between_steps, lock_of
+
+_FLOAT32 = torch.float32
 
 
-class FrozenModel(CoModule, nn.Module):
+class FrozenModel(HookedModule):
     """What `freeze` returns. It steps as the model did, for a fixed number of streams.
 
-    It has no parameters, builds no graph, and stays in `eval()` mode.
+    It has no parameters, and stays in `eval()` mode.
 
     Attributes:
         num_streams: The batch size of every step.
@@ -35,11 +39,13 @@ class FrozenModel(CoModule, nn.Module):
         self.training, self._shape, self._constants = False, shape, Constants(weights == "int8")
         with torch.inference_mode(False):
             twin = independent_copy(model).to("cpu", torch.float32).requires_grad_(False).eval()
+            hooks.derive_weights(twin, own=True)
         for layer in twin.modules():
             if isinstance(layer, StreamingModule):
                 layer.use_kernel = True
         # Not a submodule, whose weights would look changeable.
         object.__setattr__(self, "_model", twin)
+        self._usual = shape, lock_of(self), (*hooks.tables(self), *hooks.GLOBAL_TABLES)
         try:
             self.clean_state()
         except (RuntimeError, ValueError, AssertionError, IndexError) as error:
@@ -71,43 +77,59 @@ class FrozenModel(CoModule, nn.Module):
 
     def forward_step(self, input: Tensor, update_state: bool = True) -> Any:
         """Answer the next token of each stream, or give `None` where the model would."""
+        own = self.__dict__  # Quicker than a module's attributes.
+        shape, lock, own_hooks = own["_usual"]
         if (
             type(input) is not Tensor
-            or input.shape != self._shape
-            or input.dtype is not torch.float32
+            or input.shape != shape
+            or input.dtype is not _FLOAT32
             or not input.is_cpu
             or input.is_neg()
+            or not update_state
+            or any(own_hooks)
             or _is_tracing()
+            or _current_graph_task_id() != -1
         ):
-            input = self._checked(input, self._shape)
+            return self._checked_step(input, update_state=update_state)
+        with lock:
+            return own["_program"].step(input)
+
+    @streaming_call
+    def _checked_step(self, input: Tensor, update_state: bool) -> Any:
+        input = self._checked(input, self._shape)
         return self._program.step(input) if update_state else self._program.try_step(input)
 
+    @streaming_call
     def forward_steps(
         self, input: Tensor, pad_end: bool = False, update_state: bool = True
     ) -> Tensor | None:
-        """Take a step for each token of a clip."""
+        """Take a step for each token of a clip: through torch, if the clip needs a gradient."""
         steps = input.shape[2] if isinstance(input, Tensor) and input.ndim > 2 else 1
         clip = self._checked(input, (*self._shape[:2], steps, *self._shape[2:]))
-        saved = None if update_state else snapshot(self._model)
+        model, saved = self._model, None if update_state else snapshot(self._model)
+        needs_graph = input.requires_grad and torch.is_grad_enabled()
         # Only the host's layers have anything to add at the end, and only they know what.
-        pads = pad_end and steps > 0 and not isinstance(self._model, StreamingModule)
+        pads = pad_end and not isinstance(model, StreamingModule)
+        in_torch = steps > 0 and (pads or needs_graph)
         try:
-            if pads:
-                with plainly():
-                    return self._model.forward_steps(clip, pad_end=True)
+            if in_torch:
+                with plainly(), torch.set_grad_enabled(needs_graph):
+                    given = input if needs_graph else clip
+                    return with_hooks(model, model.forward_steps, given, pad_end=pad_end)
             outputs = [y for x in clip.unbind(2) if (y := self._program.step(x)) is not None]
             return torch.stack(outputs, 2) if outputs else None
         finally:
             if saved is not None:
-                restore(self._model, saved)
-            if saved is not None or pads:
+                restore(model, saved)
+            if saved is not None or in_torch:
                 self._state_changed()
 
-    @torch.no_grad()
     def forward(self, input: Tensor) -> Any:
         """The model's own `forward`, through torch and in float32, for any number of streams."""
         # A copy, since the host's positional encoding moves its state in `forward`.
-        return independent_copy(self._model).forward(input)
+        with lock_of(self):
+            twin = independent_copy(self._model)
+        return call_forward(twin, input)
 
     def _forward_step(self, input: Tensor, prev_state: Any = None) -> Any:
         return self._model._forward_step(input, prev_state)
@@ -129,10 +151,12 @@ class FrozenModel(CoModule, nn.Module):
             raise TypeError(f"The frozen model expected torch.float32, but got {input.dtype}.")
         return torch.from_numpy(input.numpy(force=True))
 
+    @between_steps
     def get_state(self) -> Any:
         """A copy of the state: the module's own tuple, or the `snapshot` of a graph."""
         return self._model.get_state() if self._is_one_module else snapshot(self)
 
+    @between_steps
     def set_state(self, state: Any) -> None:
         """Take a copy of what `get_state` gave."""
         if state is None:
@@ -142,6 +166,7 @@ class FrozenModel(CoModule, nn.Module):
             state = dict(zip(snapshot(self), state, strict=True))
         return restore(self, state)
 
+    @between_steps
     def clean_state(self) -> None:
         """Start all the streams anew."""
         with torch.device("cpu"), plainly():
@@ -179,11 +204,13 @@ class FrozenModel(CoModule, nn.Module):
             raise TypeError(f"A frozen model runs in float32 on the CPU, not in {came}.")
         return self
 
+    @between_steps
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy, since `multiprocessing` moves the tensors that it sends, from under the kernels.
         args = independent_copy(self._model), self._shape, self.weights, self.threads
         return FrozenModel, args, snapshot(self)
 
+    @between_steps
     def __deepcopy__(self, memo: dict[int, Any]) -> "FrozenModel":
         twin = FrozenModel(self._model, self._shape, self.weights, self.threads)
         restore(twin, snapshot(self))

@@ -11,6 +11,7 @@ from torch.nn.modules.dropout import _DropoutNd
 
 from co_nystrom import arguments
 from co_nystrom.deploy.rules import NoLowering, rule_for
+from co_nystrom.hooks import has_hooks
 from co_nystrom.modules import native
 from co_nystrom.modules.copying import is_stepping, time_axis
 from co_nystrom.modules.native import Array
@@ -56,15 +57,14 @@ class Graph:
         self._through_torch: dict[nn.Module, str] = {}
         self._overwritten: list[Array] = []  # tokens that the plain model changes in place
         self._update_state = [True]
-        self._layer: object = None  # the one that is being lowered
         self._has_time = False  # whether the present layer sees `(B, C, 1)`, and not `(B, C)`
 
     def lower(self, layer: Any, x: Any) -> Any:
         """Apply a layer, or a function, by its own rule."""
         from co_nystrom.deploy.fallback import through_torch
 
-        mark, had_time, holder = self._plan.mark(), self._has_time, self._layer
-        self._has_time, self._layer = had_time or is_stepping(layer), layer
+        mark, had_time = self._plan.mark(), self._has_time
+        self._has_time = had_time or is_stepping(layer)
         in_torch = self._through_torch
         in_place = getattr(layer, "inplace", False) is True and not isinstance(layer, _DropoutNd)
         if in_place and isinstance(x, Tokens):
@@ -77,15 +77,17 @@ class Graph:
                 raise NoLowering("it runs through torch in another place")
             if isinstance(x, Foreign) and not getattr(rule, "takes_anything", False):
                 raise NoLowering("its input is not (streams, channels)")
-            return rule(layer, self, x)
+            y = rule(layer, self, x)
+            self._require_hooks_kept(layer)
+            return y
         except NoLowering as reason:
             if not hasattr(layer, "forward_step"):  # Only the layer that holds it can step.
                 raise
             self._plan.rewind(mark)
             self._through_torch = in_torch | {layer: str(reason)}
-            return through_torch(layer, self, x, holder)
+            return through_torch(layer, self, x)
         finally:
-            self._has_time, self._layer = had_time, holder
+            self._has_time = had_time
 
     def linear(self, x: Tokens, weight: Tensor, bias: Tensor | None = None) -> Tokens:
         """x @ weightᵀ + bias."""
@@ -145,10 +147,18 @@ class Graph:
         self._plan.native(host.both, out := np.zeros(1, np.bool_), a, b)
         return out
 
+    def _require_hooks_kept(self, layer: Any) -> None:
+        """A rule may read a part's weights, and never hand that part to `lower`."""
+        for name, part in layer.named_modules() if isinstance(layer, nn.Module) else ():
+            if has_hooks(part) and part not in self._in_torch():
+                raise NoLowering(f"its `{name}` has hooks")
+
+    def _in_torch(self) -> set[nn.Module]:
+        return {part for layer in self._through_torch for part in layer.modules()}
+
     def _on_both_paths(self) -> set[nn.Module]:
         """Layers whose state a kernel is bound to, and which torch also steps."""
-        in_torch = {part for layer in self._through_torch for part in layer.modules()}
-        return in_torch & self._bound.keys()
+        return self._in_torch() & self._bound.keys()
 
     def _once(self, key: object, make: Callable[[], Any]) -> Any:
         """Keep what is made from the weights, for every plan of this model."""

@@ -6,6 +6,9 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from co_nystrom.hooks import has_hooks
+from co_nystrom.modules.copying import is_stepping
+
 Rule = Callable[[Any, Any, Any], Any]
 R = TypeVar("R", bound=Rule)
 
@@ -47,10 +50,6 @@ def lowering_rule(*kinds: type[nn.Module] | Callable[..., Any]) -> Callable[[R],
     return register
 
 
-def has_hooks(layer: nn.Module) -> bool:
-    return bool(layer._forward_hooks or layer._forward_pre_hooks)
-
-
 def rule_for(layer: Any) -> Rule:
     if not isinstance(layer, nn.Module):
         function = layer.func if isinstance(layer, partial) and not layer.args else layer
@@ -60,6 +59,8 @@ def rule_for(layer: Any) -> Rule:
         return found
     if has_hooks(layer):
         raise NoLowering("it has hooks")
+    if _CALLS & vars(layer).keys() and not is_stepping(layer):
+        raise NoLowering("it replaces a method")
     for kind in type(layer).__mro__:
         if kind in _RULES:
             return _RULES[kind]

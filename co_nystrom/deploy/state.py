@@ -13,12 +13,14 @@ from co_nystrom.deploy.layer_state import Layer
 from co_nystrom.deploy.streams import States
 from co_nystrom.deploy.walk import layers_of, walk
 from co_nystrom.modules.base import State
+from co_nystrom.modules.turns import between_steps
 
 __all__ = ["reset_streams", "restore", "snapshot"]
 
 STARTED = "started"
 
 
+@between_steps
 @torch.inference_mode(False)
 def snapshot(model: nn.Module, stream: int | None = None) -> dict[str, Tensor]:
     """A copy of the stream state of every layer, the host's and your own included.
@@ -49,6 +51,7 @@ def snapshot(model: nn.Module, stream: int | None = None) -> dict[str, Tensor]:
     return flat
 
 
+@between_steps
 def restore(
     model: nn.Module,
     state: Mapping[str, Any],
@@ -75,6 +78,7 @@ def restore(
     install(model, states, stream, num_streams)
 
 
+@between_steps
 def reset_streams(model: nn.Module, mask: Tensor | Sequence[bool]) -> None:
     """Restart the streams where `mask` is true, exactly as if they were new.
 

@@ -46,6 +46,7 @@ class CoABC(StreamingAttention):
         True
     """
 
+    _fixed_options = (*StreamingAttention._fixed_options, "num_slots")
     _window_optional = True
     sequence_len: int | None
 

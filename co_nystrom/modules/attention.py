@@ -34,6 +34,13 @@ class StreamingAttention(StreamingModule):
     # more state tensor at the end, so a subclass leaves `_advance`, `_clip`, `initial_state`,
     # `receptive_field` and `unbounded_memory` as they are, and its `_has_kernel` asks `super()`.
 
+    _fixed_options: tuple[str, ...] = (
+        "embed_dim",
+        "num_heads",
+        "head_dim",
+        "sequence_len",
+        "output",
+    )
     _window_optional = False  # whether `sequence_len` may be `None`
     _on_heads: "Callable[[Plan, Array, Array], None] | None" = None  # set within `_whole_kernel`
     # Is shown the heads before and after Newton–Schulz, and which tokens are real.

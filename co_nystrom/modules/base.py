@@ -4,17 +4,25 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import torch
-from continual import CoModule
 from torch import Tensor, nn
-from torch._C import _is_tracing
+from torch._C import _current_graph_task_id, _is_tracing
 from torch.compiler import is_dynamo_compiling as _in_dynamo
 
+from co_nystrom import hooks
+from co_nystrom.arguments import FixedOptions
+from co_nystrom.functional.capture import as_one_node, is_recording
 from co_nystrom.functional.missing import Packing
 from co_nystrom.functional.precision import wide_dtype
+from co_nystrom.modules.calls import HookedModule, streaming_call
 from co_nystrom.modules.checks import check_input, check_state, check_streams
-from co_nystrom.modules.native import Binding, Kernel, can_view
+from co_nystrom.modules.native import Binding, Kernel
+from co_nystrom.modules.turns import in_turn
+from co_nystrom.modules.watch import obstacle
 
 State = tuple[Tensor, ...]
+
+# What calls set on a module. Any other attribute may be one that its kernel was laid out by.
+_BOOKKEEPING = {"_binding", "_state", "_call_mode", "call_mode", "last_path"}
 
 
 class StepCost(NamedTuple):
@@ -31,7 +39,7 @@ class StepCost(NamedTuple):
     state_bytes: int
 
 
-class StreamingModule(CoModule, nn.Module):
+class StreamingModule(FixedOptions, HookedModule):
     """The base of all modules here: one function of a stream, in three call modes.
 
     Clips are `(B, C, T)` and steps `(B, C)`. A token with a NaN or an infinity is a missing
@@ -56,6 +64,14 @@ class StreamingModule(CoModule, nn.Module):
         # Not buffers, which DDP would copy from one rank to the others.
         self._state: State | None = None
         self._binding: Binding | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _BOOKKEEPING:
+            return object.__setattr__(self, name, value)
+        changed = name not in vars(self) or vars(self)[name] is not value
+        super().__setattr__(name, value)
+        if changed:
+            self._binding = None
 
     def _state_shapes(self) -> Sequence[tuple[int, ...]]:
         """One stream's float tensors. In the state they follow its int64 position."""
@@ -109,29 +125,40 @@ class StreamingModule(CoModule, nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         """Answer a whole `(B, C, T)` clip as a new stream. The stored state plays no part."""
+        if isinstance(input, torch.fx.Proxy):
+            return as_one_node(self, input)
         self._check_input(input, 3)
         if input.shape[2] == 0:
             return self.forward(nn.functional.pad(input, (0, 1)))[:, :, :0]
+        hooks.derive_weights(self)
         x = input.mT
         packing = Packing.of(x.isfinite().all(2))
-        return packing.unpack(self._clip(packing.pack(x), packing.count), packing.real).mT
+        y = packing.unpack(self._clip(packing.pack(x), packing.count), packing.real)
+        return y.mT.contiguous()
 
     def forward_step(self, input: Tensor, update_state: bool = True) -> Tensor | None:
         """Answer the next `(B, C)` token. In `eval()` mode this is inference, with no graph."""
         # The weights have pushed the interpreter out of the cache, so every call here shows. Of
         # the ways to be captured, just these two bring a plain tensor.
         own = self.__dict__
-        if own["_binding"] is not None and update_state and not (_in_dynamo() or _is_tracing()):
-            output = own["_binding"].step(input)
-            if output is not None:
-                own["last_path"] = "kernel"
-                return output
+        binding = own["_binding"]
+        if binding is not None and update_state and not (_in_dynamo() or _is_tracing()):
+            with binding.lock:
+                if own["_binding"] is binding and _current_graph_task_id() == -1:
+                    output = binding.step(input)
+                    if output is not None:
+                        own["last_path"] = "kernel"
+                        return output
+        return self._checked_step(input, update_state=update_state)
 
+    @streaming_call
+    def _checked_step(self, input: Tensor, update_state: bool) -> Tensor | None:
         self._check_input(input, 2)
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
             output = self._stream(input.unsqueeze(2), update_state)
         return None if output is None else output.squeeze(2)
 
+    @streaming_call
     def forward_steps(
         self, input: Tensor, pad_end: bool = False, update_state: bool = True
     ) -> Tensor | None:
@@ -146,13 +173,18 @@ class StreamingModule(CoModule, nn.Module):
 
     def _forward_step(self, input: Tensor, prev_state: State | None = None) -> tuple[Tensor, State]:
         """A pure step that can be exported. It gives NaN where `forward_step` gives `None`."""
-        self._check_input(input, 2)
-        if prev_state is None:
-            prev_state = self.initial_state(input.shape[0])
-        self._check_state(prev_state)
-        check_streams(input, prev_state)
-        output, state = self._torch_steps(input.unsqueeze(2), prev_state)
-        return output.squeeze(2), state
+        after: list[Tensor] = []
+
+        def step(x: Tensor) -> Tensor:
+            self._check_input(x, 2)
+            before = self.initial_state(x.shape[0]) if prev_state is None else prev_state
+            self._check_state(before)
+            check_streams(x, before)
+            output, state = self._torch_steps(x.unsqueeze(2), before)
+            after.extend(state)
+            return output.squeeze(2).contiguous()
+
+        return hooks.call(self, step, input), tuple(after)
 
     def _stream(self, input: Tensor, update_state: bool) -> Tensor | None:
         stored = self._stored()
@@ -166,6 +198,7 @@ class StreamingModule(CoModule, nn.Module):
         binding = self._bind(streams) if self._wants_kernel(input) else None
         self.last_path = "torch" if binding is None else "kernel"
         if binding is None:
+            self._check_fit(stored)
             output, state = self._torch_steps(input, stored or self.initial_state(streams))
             if update_state:
                 self._store(state)
@@ -173,9 +206,10 @@ class StreamingModule(CoModule, nn.Module):
             output = binding.steps(input, update_state)
         if stored is None and not update_state:
             self._store(None)
-        return output[:, :, silent:] if silent < steps else None
+        return output[:, :, silent:].contiguous() if silent < steps else None
 
     def _torch_steps(self, input: Tensor, state: State) -> tuple[Tensor, State]:
+        hooks.derive_weights(self)
         x = input.mT
         packing = Packing.of(x.isfinite().all(2))
         y, next_state = self._advance(packing.pack(x), packing.count, tuple(state))
@@ -192,7 +226,7 @@ class StreamingModule(CoModule, nn.Module):
     # The choice of path
 
     def _may_leave_torch(self) -> bool:
-        return self.use_kernel and not (self.training or _is_captured())
+        return self.use_kernel and not (self.training or is_recording())
 
     def _wants_kernel(self, input: Tensor) -> bool:
         if not (self._may_leave_torch() and input.is_cpu and input.dtype is torch.float32):
@@ -203,13 +237,14 @@ class StreamingModule(CoModule, nn.Module):
         return not needs_graph and self._kernel_suits(input.shape[0], input.shape[2])
 
     def _can_bind(self) -> bool:
-        return self._may_leave_torch() and self._has_kernel() and can_view(self)
+        return self._may_leave_torch() and self._has_kernel() and obstacle(self) is None
 
     def _bind(self, streams: int) -> Binding | None:
         if self._binding is not None and self._binding.is_current():
             return self._binding
         self._binding = None
         if self._can_bind():
+            self._check_fit(self._stored())
             if self._stored() is None:
                 self._store(self.initial_state(streams))
             kernel = self._whole_kernel(self._stored() or ())
@@ -228,11 +263,13 @@ class StreamingModule(CoModule, nn.Module):
         )
         return (position, *rest)
 
+    @in_turn
     def get_state(self) -> State | None:
         """A copy of the state, or `None` while it is clean. Each tensor has the streams first."""
         state = self._stored()
         return None if state is None else tuple(tensor.clone() for tensor in state)
 
+    @in_turn
     def set_state(self, state: Sequence[Tensor] | None) -> None:
         """Take a copy of what `get_state` gave, on this module's device."""
         if state is not None:
@@ -241,6 +278,7 @@ class StreamingModule(CoModule, nn.Module):
                 raise ValueError("Expected a finite state with no negative position.")
         self._store(state)
 
+    @in_turn
     def clean_state(self) -> None:
         """Forget all streams. The next call may bring any number of them."""
         self._store(None)
@@ -273,6 +311,7 @@ class StreamingModule(CoModule, nn.Module):
         weight = next(self.parameters(), None)
         return next(self.buffers()) if weight is None else weight
 
+    @in_turn
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
         self._binding = None
@@ -280,13 +319,10 @@ class StreamingModule(CoModule, nn.Module):
             self._store(None if self._state[0].is_meta else self._state)
         return self
 
+    @in_turn
     def __getstate__(self) -> dict[str, Any]:
         state = None if self._state is None else tuple(tensor.clone() for tensor in self._state)
-        # The host tells call modes apart by identity, which a copy would lose.
-        kept = {
-            name: value for name, value in super().__getstate__().items() if name != "_call_mode"
-        }
-        return {**kept, "_state": state, "_binding": None}
+        return {**super().__getstate__(), "_state": state, "_binding": None}
 
     # Bad input
 
@@ -296,7 +332,12 @@ class StreamingModule(CoModule, nn.Module):
     def _check_state(self, state: Sequence[Tensor]) -> None:
         check_state(state, self.initial_state(0))
 
-
-def _is_captured() -> bool:
-    """Whether a compiler or a tracer is recording, which would miss what a kernel does."""
-    return torch.compiler.is_compiling() or _is_tracing()
+    def _check_fit(self, stored: State | None) -> None:
+        """An option or a part may have been changed for one with another kind of state."""
+        if stored is None:
+            return
+        if [x.shape[1:] for x in stored] != [x.shape[1:] for x in self.initial_state(0)]:
+            raise ValueError(
+                f"Expected the {type(self).__name__} that began these streams, but its options "
+                "or parts have changed, and their state does not fit. Call `clean_state()`."
+            )

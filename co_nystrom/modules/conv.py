@@ -37,6 +37,8 @@ class CoCausalConv(StreamingModule):
         torch.Size([1, 16, 20])
     """
 
+    _fixed_options = ("in_channels", "out_channels", "kernel_size", "groups")
+
     def __init__(
         self,
         in_channels: int,

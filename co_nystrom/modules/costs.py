@@ -42,7 +42,8 @@ def count(call: Callable[[], object]) -> Work:
 
 
 def _torch_work(module: StreamingModule) -> Work:
-    return count(lambda: module._forward_step(module._like().new_zeros(1, module._channels)))
+    token = module._like().new_zeros(1, module._channels, 1)
+    return count(lambda: module._torch_steps(token, module.initial_state(1)))
 
 
 @singledispatch
@@ -108,7 +109,8 @@ def _(module: CoEncoder) -> Work:
     layers = module._layers()
     if module._retroactive:
         window = module._like().new_zeros(1, module.delay + 1, module.embed_dim)
-        parts = [_kernel_work(layers[0].self_attn), count(lambda: module._newest(window, window))]
+        rest = count(lambda: module._newest(module._finish(layers[0], window, window)))
+        parts = [_kernel_work(layers[0].self_attn), rest]
     else:
         parts = [_kernel_work(layer.self_attn) for layer in layers]
         parts += [Work(2 * layer.linear1.weight.numel(), 0) for layer in layers]

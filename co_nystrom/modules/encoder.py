@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
-from typing import TYPE_CHECKING, Self, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 
-from co_nystrom import arguments
+from co_nystrom import arguments, hooks
 from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.base import State, StreamingModule
 from co_nystrom.modules.layer import ACTIVATIONS, TransformerLayer, is_plain_norm, lower_norm
@@ -27,7 +27,7 @@ class CoEncoder(StreamingModule):
     a last layer that answers for the newest token. Its steps are `(B, C)` after n − 1 of `None`,
     and its `forward` is bidirectional, so train on the last token of clips of n.
 
-    The `state_dict()` has the keys of an `nn.TransformerEncoder`.
+    It loads the `state_dict()` of an `nn.TransformerEncoder`.
 
     Args:
         attention: The template. Each layer draws weights of its own, and it is left untouched.
@@ -45,6 +45,7 @@ class CoEncoder(StreamingModule):
         torch.Size([1, 16])
     """
 
+    _fixed_options = ("embed_dim", "num_layers")
     norm: nn.Module | None
 
     def __init__(
@@ -95,6 +96,13 @@ class CoEncoder(StreamingModule):
         # The first layer's residuals are the window's tokens.
         self._inputs = RecentTokens(attention) if self._retroactive else None
 
+    def _load_from_state_dict(self, saved: Any, prefix: str, metadata: Any, *args: Any) -> None:
+        weight = saved.get(f"{prefix}layers.0.norm1.weight")
+        assigns = weight is not None and metadata.get("assign_to_params_buffers")
+        if assigns and self._inputs is not None:  # Its tensor is not saved, and may be on `meta`.
+            self._inputs.like = weight.detach().new_zeros(1)
+        super()._load_from_state_dict(saved, prefix, metadata, *args)
+
     @property
     def receptive_field(self) -> int:
         reach = self._layers()[0].self_attn.receptive_field
@@ -144,40 +152,54 @@ class CoEncoder(StreamingModule):
             part._store(piece)
 
     def _advance(self, x: Tensor, count: Tensor, state: State) -> tuple[Tensor, State]:
-        states, layers = list(self._split(state)), self._layers()
-        if self._inputs is not None:
-            attention = layers[0].self_attn
-            attended, first = attention._advance(layers[0].before(x), count, states[0])
-            inputs, second = self._inputs._advance(x, count, states[1])
-            newest = self._newest(inputs.flatten(0, 1), attended.flatten(0, 1))
-            return newest.unflatten(0, (-1, x.shape[1])), (*first, *second)
+        states, layers, after = list(self._split(state)), self._layers(), []
 
-        next_state: State = ()
-        for layer, own in zip(layers, states, strict=True):
-            attended, own = layer.self_attn._advance(layer.before(x), count, own)
-            x = layer.after(x, attended)
-            next_state += own
-        return self._normalised(x), next_state
+        def advance(part: StreamingModule, own: State, x: Tensor) -> Tensor:
+            y, own = part._advance(x, count, own)
+            after.extend(own)
+            return y
+
+        def attend(layer: TransformerLayer, own: State) -> Callable[[Tensor], Tensor]:
+            return _as_called(layer.self_attn, partial(advance, layer.self_attn, own))
+
+        if (inputs := self._inputs) is None:
+            for layer, own in zip(layers, states, strict=True):
+                x = layer.around(x, attend(layer, own))
+            return self._normalised(x), tuple(after)
+
+        def first(x: Tensor) -> Tensor:
+            attended = attend(layers[0], states[0])(layers[0].before(x)).flatten(0, 1)
+            return self._finish(layers[0], advance(inputs, states[1], x).flatten(0, 1), attended)
+
+        newest = self._newest(hooks.call(layers[0], first, x))
+        return newest.unflatten(0, (-1, x.shape[1])), tuple(after)
 
     def _clip(self, x: Tensor, count: Tensor) -> Tensor:
         for layer in self._layers():
-            x = layer.after(x, layer.self_attn._clip(layer.before(x), count))
+            x = layer.around(x, _on_clips(layer, count))
         return self._normalised(x)
 
     def _normalised(self, x: Tensor) -> Tensor:
         return x if self.norm is None else self.norm(x.flatten(0, -2)).view_as(x)
 
-    def _newest(self, x: Tensor, attended: Tensor) -> Tensor:
-        """Finish the retroactive stack, from its first attention's `(windows, n, C)`."""
-        layers = self._layers()
+    def _finish(self, layer: TransformerLayer, x: Tensor, attended: Tensor) -> Tensor:
+        """A retroactive layer's output on `(windows, n, C)`. The last answers the newest alone."""
+        kept = slice(-1 if layer is self.layers[-1] else None, None)
+        return layer.after(x[:, kept], attended[:, kept])
+
+    def _newest(self, x: Tensor) -> Tensor:
+        """The rest of the retroactive stack, from its first layer's output."""
         count = torch.full_like(x[:, 0, 0], x.shape[1], dtype=torch.int64)
-        for done, layer in pairwise(layers):
-            x = done.after(x, attended)
-            attended = layer.self_attn._clip(layer.before(x), count)
-        return self._normalised(layers[-1].after(x[:, -1], attended[:, -1]))
+
+        def whole(layer: TransformerLayer, x: Tensor) -> Tensor:
+            return self._finish(layer, x, _on_clips(layer, count)(layer.before(x)))
+
+        for layer in self._layers()[1:]:
+            x = hooks.call(layer, partial(whole, layer), x)
+        return self._normalised(x[:, -1])
 
     def _has_kernel(self) -> bool:
-        parts_can = all(part._can_bind() for part in self._parts())
+        parts_can = all(part._has_kernel() for part in self._parts())
         norm = self.norm
         norm_can = norm is None or is_plain_norm(norm, self.embed_dim)
         return parts_can and norm_can and all(layer.has_kernel() for layer in self._layers())
@@ -199,10 +221,22 @@ class CoEncoder(StreamingModule):
 
         def read(output: Array) -> Tensor:
             attended, inputs = (kernel.read(output) for kernel in kernels if kernel.read)
-            newest = self._newest(inputs, attended.mT)
+            newest = self._newest(self._finish(layers[0], inputs, attended.mT))
             return newest.masked_fill_(attended[:, :1, -1].isnan(), torch.nan)
 
         return Kernel(retroactive, changes, read) if self._retroactive else Kernel(causal, changes)
+
+
+def _as_called(
+    attention: StreamingAttention, function: Callable[[Tensor], Tensor]
+) -> Callable[[Tensor], Tensor]:
+    """A function of `(B, T, C)` tokens within the attention's hooks, which see `(B, C, T)`."""
+    on_clips = partial(hooks.call, attention, lambda clip: function(clip.mT).movedim(-1, 1))
+    return lambda x: on_clips(x.mT).movedim(1, -1)
+
+
+def _on_clips(layer: TransformerLayer, count: Tensor) -> Callable[[Tensor], Tensor]:
+    return _as_called(layer.self_attn, partial(layer.self_attn._clip, count=count))
 
 
 def _fresh(template: StreamingAttention) -> StreamingAttention:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from co_nystrom import hooks
 from co_nystrom.modules import native
 from co_nystrom.modules.native import Array
 
@@ -45,6 +46,10 @@ class TransformerLayer(nn.Module, Generic[Attention]):
         self.norm2 = nn.LayerNorm(channels, **factory)
         self.norm_first, self.activation, self.dropout = norm_first, activation, dropout
 
+    def around(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+        """The whole layer with its hooks, where `attend` is its attention in some call mode."""
+        return hooks.call(self, lambda x: self.after(x, attend(self.before(x))), x)
+
     def before(self, x: Tensor) -> Tensor:
         """What attention reads."""
         return self.norm1(x) if self.norm_first else x
@@ -68,7 +73,9 @@ class TransformerLayer(nn.Module, Generic[Attention]):
         """Whether the parts are those that the kernels compute, which check no shapes."""
         channels, width = self.self_attn.embed_dim, getattr(self.linear1, "out_features", 0)
         return (
-            isinstance(self.activation, str)
+            type(self) is TransformerLayer
+            and isinstance(self.activation, str)
+            and self.activation in ACTIVATIONS
             and is_plain_linear(self.linear1, channels, width)
             and is_plain_linear(self.linear2, width, channels)
             and all(is_plain_norm(norm, channels) for norm in (self.norm1, self.norm2))

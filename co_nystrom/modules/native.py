@@ -9,6 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from co_nystrom import hooks
+from co_nystrom.modules.turns import lock_of
+from co_nystrom.modules.watch import Watch
+
 if TYPE_CHECKING:  # Numba is imported by the first step that needs it.
     from co_nystrom.kernels.jit import kernel
     from co_nystrom.kernels.plan import Plan
@@ -32,34 +36,14 @@ class Kernel(NamedTuple):
 
 
 class Binding:
-    """Runs a kernel, and knows whether its views still show the module's own tensors.
-
-    Views see every change in place. What they miss is a tensor, its storage or a submodule being
-    replaced, so those are watched.
-    """
+    """Runs a kernel on a module's own tensors, for as long as `is_current`."""
 
     def __init__(self, module: nn.Module, kernel: Kernel, step_shape: tuple[int, int]) -> None:
         self.kernel, self._shape = kernel, torch.Size(step_shape)
+        self.lock, self.is_current = lock_of(module), Watch(module).is_current
+        self._own_hooks = (*hooks.tables(module), *hooks.GLOBAL_TABLES)
         self._plans: dict[int, tuple[Plan, Array]] = {}
         self._shortcut: Callable[[int, int, int, int], None] | None = None
-        self._objects: list[tuple[dict[str, Any], str, object]] = []
-        self._addresses: list[tuple[Callable[[], int], int]] = []
-        for part in module.modules():
-            for table in (part._parameters, part._buffers, part._modules):
-                self._objects += [(table, name, item) for name, item in table.items()]
-            self._addresses += [(x.data_ptr, x.data_ptr()) for x in _own_tensors(part)]
-            if "_binding" in vars(part):
-                names = ["training", "use_kernel"] + ([] if part is module else ["_binding"])
-                self._objects += [(vars(part), name, vars(part)[name]) for name in names]
-
-    def is_current(self) -> bool:
-        for table, name, item in self._objects:
-            if table.get(name) is not item:
-                return False
-        for address_of, address in self._addresses:  # noqa: SIM110 - a generator costs too much
-            if address_of() != address:
-                return False
-        return True
 
     def step(self, x: Tensor) -> Tensor | None:
         """The usual step, with as little Python as will do. `None` if this is not one."""
@@ -71,6 +55,7 @@ class Binding:
             or x.dtype is not torch.float32
             or not x.is_cpu
             or x.is_neg()
+            or any(self._own_hooks)
             or not self.is_current()
         ):
             return None
@@ -116,25 +101,6 @@ class Binding:
         return self._plans[steps]
 
 
-def _own_tensors(module: nn.Module) -> list[Tensor]:
-    return [t for t in (*module._parameters.values(), *module._buffers.values()) if t is not None]
-
-
-def can_view(module: nn.Module) -> bool:
-    """Whether the module computes with plain float32 arrays that NumPy can view."""
-    for part in module.modules():
-        # Pruning and parametrizations derive a weight from others each time that it is used.
-        if "parametrizations" in part._modules:
-            return False
-        if any(isinstance(value, Tensor) for name, value in vars(part).items() if name[0] != "_"):
-            return False
-        for tensor in _own_tensors(part):
-            plain = type(tensor) in (Tensor, nn.Parameter) and tensor.is_contiguous()
-            if not (plain and tensor.is_cpu and tensor.dtype is torch.float32):
-                return False
-    return True
-
-
 def view(tensor: Tensor) -> Array:
     return tensor.detach().numpy()
 
@@ -144,7 +110,11 @@ def views(tensors: Iterable[Tensor]) -> tuple[Array, ...]:
 
 
 def view_bias(bias: Tensor | None, size: int) -> Array:
-    return np.zeros(size, np.float32) if bias is None else view(bias)
+    if bias is None:
+        return np.zeros(size, np.float32)
+    if bias.shape != (size,):  # Kernels check no bounds.
+        raise ValueError(f"Expected a bias of shape ({size},), but got {tuple(bias.shape)}.")
+    return view(bias)
 
 
 def follow_weights(plan: "Plan", operation: "kernel", *args: Any) -> None:

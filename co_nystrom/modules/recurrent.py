@@ -5,7 +5,7 @@ from typing import Literal, cast
 import torch
 from torch import Tensor, nn
 
-from co_nystrom import arguments
+from co_nystrom import arguments, hooks
 from co_nystrom.modules import recurrent_torch
 from co_nystrom.modules.base import State, StreamingModule
 from co_nystrom.modules.cells import CELLS, Cell
@@ -51,6 +51,11 @@ class CoCompactRecurrentBlock(StreamingModule):
         >>> block(torch.randn(1, 16, 10, 4)).shape  # 10 frames of 4 patches
         torch.Size([1, 16, 10, 4])
     """
+
+    _fixed_options = (
+        *("embed_dim", "num_heads", "segment_len", "num_layers", "dim_feedforward"),
+        *("cell", "memory", "recurrent_position"),
+    )
 
     def __init__(
         self,
@@ -132,10 +137,13 @@ class CoCompactRecurrentBlock(StreamingModule):
         layers, rnns = self._layers(), (self.position_rnn, self.memory_rnn)
         channels = self.embed_dim
         return (
-            is_plain_norm(self.norm, channels)
+            len(layers) == self.num_layers
+            and is_plain_norm(self.norm, channels)
             and all(rnn is None or type(rnn) in CELLS.values() for rnn in rnns)
             and all(
-                x.has_kernel() and is_plain_linear(x.self_attn.out_proj, channels, channels)
+                x.has_kernel()
+                and type(x.self_attn) is SegmentAttention
+                and is_plain_linear(x.self_attn.out_proj, channels, channels)
                 for x in layers
             )
         )
@@ -149,12 +157,14 @@ class CoCompactRecurrentBlock(StreamingModule):
 
     def forward(self, input: Tensor) -> Tensor:
         """Answer a whole `(B, C, T)` or `(B, C, T, P)` clip as a new stream."""
+        if isinstance(input, torch.fx.Proxy):
+            return super().forward(input)
         self._check_input(input, 3)
         if input.ndim == 3:
             return super().forward(input)
         if input.shape[2] == 0:
             return self.forward(nn.functional.pad(input, (0, 0, 0, 1)))[:, :, :0]
-        return self._torch_steps(input, self.initial_state(len(input)))[0]
+        return self._torch_steps(input, self.initial_state(input.shape[0]))[0].contiguous()
 
     def _stream(self, input: Tensor, update_state: bool) -> Tensor | None:
         if input.ndim == 4 and self._state is not None:
@@ -169,6 +179,7 @@ class CoCompactRecurrentBlock(StreamingModule):
     def _torch_steps(self, input: Tensor, state: State) -> tuple[Tensor, State]:
         if input.ndim == 3:
             return super()._torch_steps(input, state)
+        hooks.derive_weights(self)
         return recurrent_torch.frame_steps(self, input, state)
 
     def _wants_kernel(self, input: Tensor) -> bool:

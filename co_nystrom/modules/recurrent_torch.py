@@ -1,11 +1,13 @@
 """The torch form of the Compact Recurrent block: a loop over segments, parallel within each."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
+from co_nystrom.functional.capture import fixed, holds
 from co_nystrom.functional.missing import Packing
 from co_nystrom.functional.precision import SATURATION
 from co_nystrom.functional.ring import blocks, span
@@ -44,9 +46,8 @@ def token_steps(block: "Block", x: Tensor, count: Tensor, state: State) -> tuple
     position, memory, hidden, caches = Parts.of(block, state)
     length, steps, caches = block.segment_len, x.shape[1], list(caches)
     place = position % length
-    captured = torch.compiler.is_compiling() or torch.jit.is_tracing()
     # Where looking is free, it saves the work on a last piece that no stream would reach.
-    furthest = int(place.max()) if steps > 1 and x.is_cpu and not captured else length - 1
+    furthest = int(place.max()) if steps > 1 and x.is_cpu and holds(place >= 0) else length - 1
     cut = Cut(place, furthest, length, steps)
 
     (position_rnn, memory_rnn), answers = _scans(block), []
@@ -59,8 +60,9 @@ def token_steps(block: "Block", x: Tensor, count: Tensor, state: State) -> tuple
             marks = _table(block)[span(piece.place, piece.tokens.shape[1]) % length]
         rows, slots = _rows(memory, piece.tokens, marks), Slots.of(piece, length)
         for i, layer in enumerate(block._layers()):
-            attended, caches[i] = layer.self_attn.resume(layer.before(rows), caches[i], slots)
-            rows = layer.after(rows, attended)
+            cache = [caches[i]]
+            rows = layer.around(rows, partial(layer.self_attn, slots=slots, cache=cache))
+            caches[i] = cache[0]
         answers.append(block.norm(rows[:, 1:]))
         if memory_rnn is not None:
             memory = piece.last(memory, memory_rnn(answers[-1], memory))
@@ -70,10 +72,10 @@ def token_steps(block: "Block", x: Tensor, count: Tensor, state: State) -> tuple
 def token_clip(block: "Block", x: Tensor) -> Tensor:
     """Answer the `(B, T, C)` tokens of new streams, which need no caches."""
     (streams, steps, channels), x = x.shape, _saturate(block, x)
-    length = min(block.segment_len, steps)
+    length = min(block.segment_len, fixed(steps))
     # Segments that no memory joins go side by side.
     segments = x.split(length, 1) if block.memory else [blocks(x, length).flatten(0, 1)]
-    memory = x.new_zeros(len(segments[0]), channels, dtype=block.initial_state(0)[-1].dtype)
+    memory = x.new_zeros(segments[0].shape[0], channels, dtype=block.initial_state(0)[-1].dtype)
     answers = [y for y, _ in _whole_segments(block, segments, memory, causal=True)]
     return torch.cat(answers, 1).view(streams, -1, channels)[:, :steps]
 
@@ -81,6 +83,7 @@ def token_clip(block: "Block", x: Tensor) -> Tensor:
 def frame_steps(block: "Block", clip: Tensor, state: State) -> tuple[Tensor, State]:
     """Answer `(B, C, T, P)` frames. One that comes in mid-segment ends that segment first."""
     parts, x = Parts.of(block, state), clip.movedim(1, -1)
+    fixed(x.shape[1])
     packing = Packing.of(x.flatten(2).isfinite().all(2))
     x = _saturate(block, packing.pack(x.flatten(2))).view(x.shape)
     memory, answers = parts.memory, []
@@ -102,7 +105,7 @@ def _whole_segments(
         marks = _table(block)[: x.shape[1]] if position_rnn is None else position_rnn(x, memory)
         rows = _rows(memory, x, marks)
         for layer in block._layers():
-            rows = layer.after(rows, layer.self_attn(layer.before(rows), causal))
+            rows = layer.around(rows, partial(layer.self_attn, causal=causal))
         y = block.norm(rows[:, 1:])
         if memory_rnn is not None:
             memory = memory_rnn(y, memory)[:, -1]

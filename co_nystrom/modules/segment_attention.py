@@ -4,15 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from co_nystrom.arguments import FixedOptions
+from co_nystrom.functional.capture import dot_product_attention
 from co_nystrom.functional.precision import full_precision, widen
 from co_nystrom.functional.segments import Slots, attend_cached
 
 
-class SegmentAttention(nn.Module):
+class SegmentAttention(FixedOptions, nn.Module):
     """Self-attention on `(B, rows, C)`, with the parameters of `nn.MultiheadAttention`.
 
     It is not one of those, so that nothing that swaps or converts them reaches into the block.
     """
+
+    _fixed_options = ("embed_dim", "num_heads")
 
     def __init__(
         self,
@@ -35,19 +39,24 @@ class SegmentAttention(nn.Module):
         nn.init.zeros_(self.in_proj_bias)
         self.out_proj.reset_parameters()
 
-    def forward(self, x: Tensor, causal: bool) -> Tensor:
-        """Attend within a segment whose rows are all here."""
-        q, k, v = self._project(x).chunk(3, 1)
+    def forward(
+        self,
+        x: Tensor,
+        *,
+        causal: bool = True,
+        slots: Slots | None = None,
+        cache: list[Tensor] | None = None,
+    ) -> Tensor:
+        """Attend within a segment. If its earlier rows are in `cache[0]`, that is replaced."""
+        qkv = self._project(x)
         with full_precision(x):
-            heads = F.scaled_dot_product_attention(q, k, v, None, self._dropout, causal)
+            if cache is None or slots is None:
+                q, k, v = qkv.chunk(3, 1)
+                heads = dot_product_attention(q, k, v, None, self._dropout, causal)
+            else:
+                q, kv = qkv.split([self.num_heads, 2 * self.num_heads], 1)
+                heads, cache[0] = attend_cached(q, kv, cache[0], slots, self._dropout)
         return self._merge(heads)
-
-    def resume(self, x: Tensor, cache: Tensor, slots: Slots) -> tuple[Tensor, Tensor]:
-        """Attend causally within a segment whose earlier rows are in `cache`."""
-        q, kv = self._project(x).split([self.num_heads, 2 * self.num_heads], 1)
-        with full_precision(x):
-            heads, cache = attend_cached(q, kv, cache, slots, self._dropout)
-        return self._merge(heads), cache
 
     @property
     def _dropout(self) -> float:

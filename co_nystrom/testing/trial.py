@@ -6,10 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from co_nystrom.modules.calls import HookedModule
 from co_nystrom.modules.copying import independent_copy
 from co_nystrom.testing.feeding import STEP, advance, stream
 
 Reference = Callable[[Any, Tensor], Tensor]
+
+
+def is_ours(module: nn.Module) -> bool:
+    """Whether it is built on this package's base class, which promises more than the host's."""
+    return isinstance(module, HookedModule)
 
 
 class Trial:

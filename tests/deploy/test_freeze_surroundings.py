@@ -83,10 +83,13 @@ def test_one_layer_in_torch_at_two_widths():
 
 
 @pytest.mark.parametrize("around", [co.Sequential, co.Residual, lambda layer: layer])
-def test_hooks_run_where_the_plain_model_runs_them(around):
-    layer = co.Linear(C, C)
+def test_hooks_run_as_they_do_in_forward(around):
+    layer = co.Linear(C, C, channel_dim=1)
     layer.register_forward_hook(lambda module, inputs, output: 2 * output)
-    assert "it has hooks" in repr(frozen_alike(around(layer)))
+    model, clip = around(layer), torch.randn(2, C, 5)
+    frozen = freeze(model, 2)
+    torch.testing.assert_close(frozen.forward_steps(clip), model(clip))
+    assert "it has hooks" in repr(frozen)
 
 
 def test_an_activation_that_changes_a_residual_in_place():

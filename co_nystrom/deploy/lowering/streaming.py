@@ -7,14 +7,16 @@ from co_nystrom.deploy.graph import Graph, Tokens
 from co_nystrom.deploy.rules import NoLowering, lowering_rule
 from co_nystrom.modules.base import StreamingModule
 from co_nystrom.modules.encoder import CoEncoder
-from co_nystrom.modules.native import can_view
 from co_nystrom.modules.recurrent import CoCompactRecurrentBlock
+from co_nystrom.modules.watch import obstacle
 
 
 def _require_kernel(module: Any, graph: Graph, x: Tokens, has_kernel: bool) -> None:
     if module._retroactive:
         raise NoLowering("it is retroactive")
-    if not (has_kernel and can_view(module)):
+    if reason := obstacle(module):
+        raise NoLowering(reason)
+    if not has_kernel:
         raise NoLowering("it has no kernel with these options")
     graph._expect(x, module._channels)
 

@@ -4,7 +4,7 @@ The host stops at the first layer that gives `None`. Here every layer always run
 would not have been reached keeps its old state.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -16,10 +16,12 @@ from torch import Tensor, nn
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 from torch.utils._pytree import tree_leaves, tree_map
 
+from co_nystrom import hooks
 from co_nystrom.deploy.layer_state import Layer, name_of
 from co_nystrom.deploy.onnx import layers as rules
 from co_nystrom.deploy.state import STARTED
 from co_nystrom.deploy.walk import is_frozen, is_wrapper, layers_of, plain, standing_in, walk
+from co_nystrom.modules.calls import HookedModule
 
 
 class ExportError(ValueError):
@@ -60,11 +62,14 @@ class Step:
             return y, torch.tensor(True, device=x.device)
         return torch.where(ready, y, torch.nan if y.is_floating_point() else 0), ready
 
-    def _run(self, module: Any, x: Any) -> Any:
+    def _run(self, module: Any, x: Any, hooked: bool = True) -> Any:
         if is_frozen(module):
-            return self._run(plain(module), x)
+            return _within_hooks(module, partial(self._run, plain(module)), x)
         try:
-            y = self._dispatch(module, x)
+            if hooked and not isinstance(module, HookedModule):  # Ours run their own hooks.
+                y = _within_hooks(module, partial(self._dispatch, module), x)
+            else:
+                y = self._dispatch(module, x)
             if isinstance(self._streams, torch.SymInt) and is_concrete_int(self._streams):
                 raise ValueError("It fixes the number of streams, as `len(x)` does: use `x.shape`.")
             return y
@@ -112,7 +117,8 @@ class Step:
 
         def child_step(child: nn.Module, input: Any, update_state: bool = True) -> Any:
             nonlocal ready
-            y = self._run(child, tree_map(lambda value: Maybe(value, ready), input))
+            # The container's code has run the hooks, if it is one that calls its children.
+            y = self._run(child, tree_map(lambda value: Maybe(value, ready), input), hooked=False)
             before, ready = ready, _all_of([each.ready for each in tree_leaves(y)])
             if ready is not before and not passes_none:
                 name = self._names.get(id(child), type(child).__name__)
@@ -136,6 +142,20 @@ def _stepping_children(module: nn.Module) -> Iterator[nn.Module]:
             yield from _stepping_children(child)
         elif is_frozen(child) or layers_of(child):
             yield child
+
+
+def _within_hooks(module: nn.Module, step: Callable[[Any], Any], x: Any) -> Any:
+    if not hooks.has_hooks(module):
+        return step(x)
+    flags: list[Tensor | None] = []
+
+    def on_values(input: Any) -> Any:
+        y = step(_wrapped(input, _all_of([each.ready for each in tree_leaves(x)])))
+        flags.extend(each.ready for each in tree_leaves(y))
+        return tree_map(lambda each: each.value, y)
+
+    y = hooks.call(module, on_values, tree_map(lambda each: each.value, x))
+    return _wrapped(y, _all_of(flags))
 
 
 def _plainly(function: Any, x: Any) -> Any:

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -48,12 +49,14 @@ class OnnxStream:
         self._shape, self._dtype = tuple(self._input["shape"][1:]), np.dtype(self._input["dtype"])
         self._specs = {spec["name"]: spec for spec in description["state"]}
         self._outputs = ["output", "ready", *(NEXT + name for name in self._specs)]
+        self._turn = threading.Lock()  # Calls from several threads take turns.
         self.clean_state()
 
     def clean_state(self) -> None:
         """Forget all streams. The next step may bring any number of them."""
-        self._state: dict[str, Array] = {}
-        self._streams: int | None = None
+        with self._turn:
+            self._state: dict[str, Array] = {}
+            self._streams: int | None = None
 
     def forward_step(self, input: Any, update_state: bool = True) -> Any:
         """Answer one step of each stream, or give `None` where the model would.
@@ -69,15 +72,16 @@ class OnnxStream:
         if x.ndim != len(self._shape) + 1 or x.shape[1:] != self._shape or not len(x):
             shape = ", ".join(map(str, self._input["shape"]))
             raise ValueError(f"OnnxStream expected shape ({shape}), but got {x.shape}.")
-        if self._streams not in (None, len(x)):
-            raise ValueError(
-                f"Expected {self._streams} streams, as in the state, but got {len(x)}. "
-                "Call `clean_state()` to start new streams."
-            )
-        state = self._state if self._streams else self._zeros(len(x)) | self._state
-        output, ready, *after = self.session.run(self._outputs, {"input": x, **state})
-        if update_state:
-            self._state, self._streams = dict(zip(self._specs, after, strict=True)), len(x)
+        with self._turn:
+            if self._streams not in (None, len(x)):
+                raise ValueError(
+                    f"Expected {self._streams} streams, as in the state, but got {len(x)}. "
+                    "Call `clean_state()` to start new streams."
+                )
+            state = self._state if self._streams else self._zeros(len(x)) | self._state
+            output, ready, *after = self.session.run(self._outputs, {"input": x, **state})
+            if update_state:
+                self._state, self._streams = dict(zip(self._specs, after, strict=True)), len(x)
         if not ready:
             return None
         return torch.from_numpy(output) if torch is not None and is_tensor else output
@@ -109,8 +113,9 @@ class OnnxStream:
             if array.dtype.kind != np.dtype(spec["dtype"]).kind:
                 raise TypeError(f"Expected {name!r} of {spec['dtype']}, but got {array.dtype}.")
             kept[name] = np.array(array, spec["dtype"], order="C")
-        self._state = self._zeros(streams) | kept if streams else kept
-        self._streams = streams
+        with self._turn:
+            self._state = self._zeros(streams) | kept if streams else kept
+            self._streams = streams
 
     def _zeros(self, streams: int) -> dict[str, Array]:
         return {

@@ -6,7 +6,7 @@ from torch import Tensor
 from co_nystrom.testing.compare import require, require_close
 from co_nystrom.testing.definitions import NoDefinitionError, definition
 from co_nystrom.testing.feeding import MIXED, call_modes, stream
-from co_nystrom.testing.trial import Trial
+from co_nystrom.testing.trial import Trial, is_ours
 
 
 def check(trial: Trial) -> None:
@@ -26,6 +26,14 @@ def check(trial: Trial) -> None:
     with torch.enable_grad():
         outputs = stream(trial.fresh(), clip, MIXED)
     require_close(outputs, steps, f"steps and chunks with gradients on against {source}")
+
+    if is_ours(module := trial.fresh()):
+        answers = (
+            module.forward(clip),
+            module.forward_steps(clip),
+            module.forward_step(clip[:, :, 0]),
+        )
+        require(all(y.is_contiguous() for y in answers), "an output is not contiguous")
 
     shortest = 1 if trial.retroactive else trial.delay + 1
     for length in {shortest, shortest + 1, trial.receptive_field}:

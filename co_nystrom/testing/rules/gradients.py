@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
-from co_nystrom.testing.compare import require
+from co_nystrom.modules.copying import independent_copy
+from co_nystrom.testing.compare import require, require_close
 from co_nystrom.testing.feeding import STEP, advance
 from co_nystrom.testing.states import get_states, tensors
-from co_nystrom.testing.trial import Trial
+from co_nystrom.testing.trial import Trial, is_ours
 
 NUDGE = 1e-7
 TOLERANCE = 1e-4
@@ -21,6 +23,7 @@ def check(trial: Trial) -> None:
         _check_slope(trial, "forward_steps", lambda module, x: module.forward_steps(x))
         _check_truncation(trial)
         _check_inference(trial)
+        _check_checkpointing(trial)
 
 
 def _check_slope(trial: Trial, name: str, call: Callable[[Any, Tensor], Tensor]) -> None:
@@ -68,6 +71,22 @@ def _check_truncation(trial: Trial) -> None:
             later.grad is not None and later.grad.isfinite().all(),
             "forward_steps in mid-stream gives no finite gradient",
         )
+
+
+def _check_checkpointing(trial: Trial) -> None:
+    """Checkpointing repeats a call during `backward()`, when the stream has moved on."""
+    module, clip = trial.running(), trial.clip().requires_grad_()
+    if not is_ours(module):
+        return
+    twin = independent_copy(module)
+    (expected,) = torch.autograd.grad(twin.forward_steps(clip).square().sum(), clip)
+    try:
+        checkpoint(module.forward_steps, clip, use_reentrant=False).square().sum().backward()
+    except RuntimeError as error:
+        require("checkpoint" in str(error), f"checkpointing fails without being named: {error}")
+    else:
+        assert clip.grad is not None
+        require_close(clip.grad, expected, "the gradient of a checkpointed forward_steps")
 
 
 def _check_inference(trial: Trial) -> None:

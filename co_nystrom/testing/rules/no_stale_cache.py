@@ -13,6 +13,7 @@ from torch import nn
 from co_nystrom.modules.copying import independent_copy
 from co_nystrom.testing.compare import require_close
 from co_nystrom.testing.feeding import STEP, stream
+from co_nystrom.testing.rules import no_stale_parts
 from co_nystrom.testing.states import get_states, set_states
 from co_nystrom.testing.trial import Trial
 
@@ -52,6 +53,7 @@ def check(trial: Trial) -> None:
         module.clean_state()
         outputs = stream(module, clip, (STEP, field + 2))
         require_close(outputs, from_clean, f"a new stream after {name}")
+    no_stale_parts.check(trial)
 
 
 def _optimize(module: Any, target: Any, fused: bool) -> Any:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from co_nystrom.modules.copying import independent_copy
 from co_nystrom.testing.compare import identical, require, require_close
 from co_nystrom.testing.feeding import MIXED, advance, join, stream
 from co_nystrom.testing.states import get_states, holders, leaves, set_states, snapshot, tensors
-from co_nystrom.testing.trial import Trial
+from co_nystrom.testing.trial import Trial, is_ours
 
 
 def check(trial: Trial) -> None:
@@ -21,6 +22,7 @@ def check(trial: Trial) -> None:
     _check_calls_that_change_nothing(trial)
     _check_explicit_state(trial)
     _check_follows_dtype(trial)
+    _check_threads(trial)
 
 
 def _check_apart_from_weights(trial: Trial) -> None:
@@ -134,3 +136,16 @@ def _check_follows_dtype(trial: Trial) -> None:
 def _spoil(states: list[Any]) -> None:
     for tensor in tensors(states):
         tensor.copy_(tensor == 0)
+
+
+def _check_threads(trial: Trial) -> None:
+    """With one token throughout, the order of two threads' steps makes no difference."""
+    module, token = trial.running(), trial.clip(1)
+    if not is_ours(module):
+        return
+    alone, clip = independent_copy(module), torch.cat([token] * 8, 2)
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(advance, [module] * 2, [clip] * 2))
+    advance(alone, torch.cat([clip, clip], 2))
+    for ours, expected in zip(snapshot(module), snapshot(alone), strict=True):
+        require_close(ours.double(), expected, "the state after two threads' steps", 1e-4)
