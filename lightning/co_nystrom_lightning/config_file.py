@@ -7,7 +7,7 @@ import yaml
 
 from .errors import UsageError
 from .storage import check_version
-from .tables.encoding import find_encoding
+from .tables.encoding import decode_text
 
 __all__ = ["read_config_file"]
 
@@ -19,7 +19,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
     `NO` into false, `1.10` into 1.1 and `010` into 8.
     """
     try:
-        root = yaml.compose(_decode(path.read_bytes()), yaml.SafeLoader)
+        root = yaml.compose(_read(path), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{path} is not valid YAML{line}: {error.problem}") from error
@@ -45,5 +45,9 @@ def read_config_file(path: Path) -> dict[str, Any]:
     return keys
 
 
-def _decode(data: bytes) -> str:
-    return data.decode(find_encoding(data), errors="replace").replace("\xa0", " ")
+def _read(path: Path) -> str:
+    try:
+        text, _ = decode_text(path.read_bytes(), advice="save it as UTF-8")
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return text.replace("\xa0", " ")

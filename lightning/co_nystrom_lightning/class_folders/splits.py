@@ -3,11 +3,13 @@
 import hashlib
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from ..copies import without_copies
 from ..errors import UsageError
 from ..storage import digest
 from .layout import LabelledFile, Listing, Split
@@ -58,11 +60,13 @@ def read_splits(
     *,
     checksum: Callable[[Path], str] = digest,
     unit: str = "file",
+    fatal: tuple[type[Exception], ...] = (),
 ) -> Splits[Content]:
     """Reads every file, and takes each split that the layout lacks out of the training files.
 
     Each class is split on its own, in the order of its files' checksums. So neither names nor
-    seeds move a file, and copies of one file stay in one split.
+    seeds move a file, and copies of one file stay in one split. A copy of a held-out file is left
+    out, even if it has another label or format.
 
     Args:
         listing: From `find_files`.
@@ -71,6 +75,7 @@ def read_splits(
         shares: Of training, validation and test.
         checksum: Identifies a content, for paths that only name something, such as a table's row.
         unit: What messages call the thing that a path names.
+        fatal: Errors of `read` that stop the run.
 
     Raises:
         UsageError: There are too few classes or files, or a class has no training file, or
@@ -85,6 +90,8 @@ def read_splits(
         try:
             contents[file.path], checksums[file.path] = read(file.path), checksum(file.path)
             files.append(file)
+        except fatal:
+            raise
         except (UsageError, OSError) as error:
             reason = getattr(error, "strerror", None) or str(error).rstrip(".")
             notes.append(f"Skipped {file.path}: {reason}.")
@@ -97,9 +104,14 @@ def read_splits(
     if len(classes) < 2:
         found = f"only the class {classes[0]!r}" if classes else f"no readable {unit}"
         raise refuse(f"has {found}, and it takes two classes to learn")
+    readable = files
+    # Copies go first, so that a split which held nothing else is drawn anew.
+    files = _without_copies(files, checksums, unit, notes)
     files = _assign(files, checksums, dict(zip(_SPLITS, shares, strict=True)))
+    files = _without_copies(files, checksums, unit, notes)
+    files = _without_copies(files, _likenesses(files, contents), unit, notes)
     trained = {file.label for file in files if file.split == "train"}
-    for file in files:
+    for file in readable:
         if file.label not in trained:
             raise refuse(f"has no training {unit} of class {file.label!r}, that of {file.path}")
 
@@ -112,19 +124,37 @@ def read_splits(
         raise refuse(f"has too few {unit}s to validate and test on: give each class three or more")
     if untested := sorted(trained - {classes[example.label] for example in test}, key=_natural):
         notes.append(f"Learnt, but with no {unit} to test on: {_listed(untested)}.")
-    learnt = {checksums[example.path] for example in train}
-    for name, examples in ("validation", validation), ("test", test):
-        if copies := [example.path for example in examples if checksums[example.path] in learnt]:
-            notes.append(
-                f"Training has copies of {len(copies):,} of the {len(examples):,} {name} {unit}s, "
-                f"such as {copies[0]}, so their score is no fair test."
-            )
     notes.append(f"{len(classes)} classes: {_listed(classes)}.")
     sizes = " / ".join(f"{len(examples):,}" for examples in (train, validation, test))
     notes.append(f"Training / validation / test: {sizes} {unit}s.")
     summary = repr([(file.split, file.label, checksums[file.path]) for file in files])
     identity = hashlib.sha256(summary.encode()).hexdigest()
     return Splits(classes, train, validation, test, identity, notes)
+
+
+def _without_copies(
+    files: list[LabelledFile], keys: Mapping[Path, Hashable], unit: str, notes: list[str]
+) -> list[LabelledFile]:
+    splits: dict[str, list[Path]] = {}
+    for file in files:
+        splits.setdefault(file.split or "train", []).append(file.path)
+    kept = set(chain(*without_copies(splits, keys.__getitem__, str, unit, notes).values()))
+    return [file for file in files if file.path in kept]
+
+
+def _likenesses(files: list[LabelledFile], contents: Mapping[Path, Any]) -> dict[Path, Hashable]:
+    """Equal for files that read alike, unless all of their class do, as with blank pictures."""
+    keys, kinds = {}, dict[str, set[bytes]]()
+    for file in files:
+        content = contents[file.path]
+        data = (
+            content.tobytes()
+            if hasattr(content, "tobytes")
+            else ascii(str(content).split()).encode()
+        )
+        keys[file.path] = hashlib.sha256(data).digest()
+        kinds.setdefault(file.label, set()).add(keys[file.path])
+    return {f.path: keys[f.path] if len(kinds[f.label]) > 1 else f.path for f in files}
 
 
 def _assign(

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import UsageError
-from ..tables.encoding import find_encoding
+from ..tables.encoding import decode_text
 
-__all__ = ["read_lines", "read_text"]
+__all__ = ["EncodingError", "read_lines", "read_text"]
 
 _UNPACKERS: dict[bytes, Callable[[bytes], bytes]] = {
     b"\x1f\x8b": gzip.decompress,
@@ -22,25 +22,38 @@ _UNPACKERS: dict[bytes, Callable[[bytes], bytes]] = {
 _SAMPLE = 4096
 
 
-def read_text(path: Path) -> str:
+class EncodingError(UsageError):
+    """A file is text, but in an encoding that has to be named."""
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
     """The text in Unicode's composed form, with a line feed for each line end.
 
     Raises:
         UsageError: The file is missing, damaged or not text. The message names it.
     """
     data = _read_bytes(path)
-    text = data.decode(find_encoding(data), errors="replace")
-    sample = text[:_SAMPLE]
-    if len(re.findall("[\x00-\x08\x0e-\x19]", sample)) > len(sample) / 50:
-        raise UsageError(f"{path} is not a text file: unpack it, or save it as plain text")
+    not_text = f"{path} is not a text file: unpack it, save it as plain text or name its --encoding"
+    try:
+        text, _ = decode_text(data, encoding)
+    except UsageError as error:
+        if _is_binary(data[:_SAMPLE].decode("latin-1")):
+            raise UsageError(not_text) from None
+        raise EncodingError(f"{path}: {error}") from None
+    if _is_binary(text[:_SAMPLE]):
+        raise UsageError(not_text)
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
     return unicodedata.normalize("NFC", text)
 
 
-def read_lines(path: Path) -> list[str]:
+def read_lines(path: Path, encoding: str | None = None) -> list[str]:
     """The lines, blank ones too. Unlike in `str.splitlines`, a form feed or U+2028 ends none."""
-    text = read_text(path)
+    text = read_text(path, encoding)
     return text.removesuffix("\n").split("\n") if text else []
+
+
+def _is_binary(sample: str) -> bool:
+    return len(re.findall("[\x00-\x08\x0e-\x19]", sample)) > len(sample) / 50
 
 
 def _read_bytes(path: Path) -> bytes:

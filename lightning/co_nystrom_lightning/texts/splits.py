@@ -1,14 +1,22 @@
 """Training, validation and test text: from one file, or from a folder with a file for each."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TypeVar
 
 from ..errors import UsageError
+from .files import read_text
 
-__all__ = ["SPLITS", "cut_splits", "find_splits", "named_splits", "refuse_shares"]
+__all__ = [
+    "SPLITS",
+    "cut_splits",
+    "find_splits",
+    "named_splits",
+    "read_split_texts",
+    "refuse_shares",
+]
 
 Token = TypeVar("Token")
 _MARKS = {
@@ -17,6 +25,7 @@ _MARKS = {
     "test": {"test", "testing", "testset", "tst", "devtest", "newstest", "heldout", "eval"},
 }
 SPLITS = tuple(_MARKS)
+_PASSAGE = 200  # Characters. A longer text does not come again by chance, even within a line.
 
 
 def named_splits(name: str) -> list[str]:
@@ -58,6 +67,39 @@ def find_splits(path: Path) -> dict[str, Path]:
             "or a folder with files such as train.txt, valid.txt and test.txt"
         )
     return files
+
+
+def read_split_texts(
+    files: Mapping[str, Path], encoding: str | None, notes: list[str]
+) -> dict[str, str]:
+    """Each file's text, without that of a held-out file which it repeats.
+
+    Separate texts share some lines by chance. So lines go only if they are most of the held-out
+    file. A validation file that this empties counts as absent.
+    """
+    texts = {name: read_text(path, encoding) for name, path in files.items()}
+    for name, held in ("validation", "test"), ("train", "test"), ("train", "validation"):
+        if not (texts.get(name, "").strip() and texts.get(held, "").strip()):
+            continue
+        rest = _without(texts[name], texts[held])
+        if rest == texts[name]:
+            continue
+        notes.append(f"Left the text of {files[held].name} out of {files[name].name}.")
+        if rest.strip():
+            texts[name] = rest
+        elif name == "validation":
+            del texts[name]
+        else:
+            raise UsageError(f"{files[name]} holds only copies of held-out text, {files[held]}'s")
+    return texts
+
+
+def _without(text: str, held: str) -> str:
+    lines, wanted = text.split("\n"), set(map(str.strip, held.split("\n"))) - {""}
+    shared = wanted.intersection(map(str.strip, lines))
+    if sum(map(len, shared)) > sum(map(len, wanted)) / 2:
+        return "\n".join(line for line in lines if line.strip() not in shared)
+    return text.replace(held.strip(), "") if len(held) > _PASSAGE else text
 
 
 def refuse_shares(path: Path, files: Collection[str]) -> None:

@@ -156,9 +156,12 @@ def test_shares_are_refused_where_they_would_do_nothing(folder):
         read(root, shares=(1, 1, 1))
 
 
-def test_test_files_that_training_has_too_are_counted(folder):
+def test_test_files_that_training_has_too_are_left_out_of_it(folder):
     root = folder(*each("train/{}/{}.txt"), *each("val/{}/{}.txt"), *each("test/{}/{}.txt"))
     assert not [note for note in read(root).notes if "copies" in note]
     copy = shutil.copy(root / "train" / "cat" / "0.txt", root / "test" / "cat" / "again.txt")
-    (note,) = [note for note in read(root).notes if "copies" in note]
-    assert f"1 of the 21 test files, such as {copy}" in note
+    splits = read(root)
+    (note,) = [note for note in splits.notes if "copies" in note]
+    assert f"{root / 'train' / 'cat' / '0.txt'}, which is the same as {copy}" in note
+    train, _, test = contents(splits)
+    assert (len(train), len(test), set(train) & set(test)) == (19, 21, set())

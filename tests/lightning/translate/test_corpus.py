@@ -106,7 +106,7 @@ def test_a_missing_extra_is_named(refused, monkeypatch, missing):
 
 def test_blank_and_long_pairs_leave_training_but_not_the_test():
     for split in ("train", "val", "test"):
-        Path(f"{split}.de").write_text("ja\n \nnein\n" + "sehr " * 30)
+        Path(f"{split}.de").write_text(f"ja {split}\n \nnein {split}\n" + f"{split} " * 30)
         Path(f"{split}.en").write_text("yes\nwhat\nno\nvery")
     task = TranslateTask(TranslateConfig(data=".", longest=20))
     notes = task.notes

@@ -1,5 +1,6 @@
 """Audio files, as mono samples at one rate."""
 
+import io
 import os
 import re
 from collections import Counter
@@ -13,6 +14,7 @@ from scipy.signal import resample_poly
 
 from ...class_folders import LabelSource, Listing, find_files
 from ...errors import UsageError
+from .pcm import check_clip, check_floats
 
 __all__ = ["commonest_rate", "find_audio", "read_audio"]
 
@@ -24,6 +26,8 @@ _SUFFIXES = frozenset(f"{_READ} {_READ_RARELY} {_UNSUPPORTED}".split())
 _SPOKEN_DIGIT = re.compile(r"\d_[A-Za-z]+_(\d+)")
 _TEST_TAKES = 5
 _BLOCK = 2**18
+_MP3_TAIL = 3000  # The most bytes of padding and plain tags after the last sample.
+_JOINED = "it goes on past its end, as files that were joined do: convert it to WAV or FLAC"
 
 
 def find_audio(root: Path, labels: LabelSource = "auto") -> Listing:
@@ -58,17 +62,62 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
     """
     with _opened(path) as sound:
         own_rate, blocks = sound.samplerate, []
+        is_wide = sound.subtype in ("PCM_32", "FLOAT", "DOUBLE")
         # A header may claim any length, as that of a recording that was piped does.
         while len(block := sound.read(_BLOCK, "float32", always_2d=True)):
+            if not np.isfinite(block).all():
+                raise UsageError("it has samples that are NaN or infinite")
+            check_floats(block)
             blocks.append(block.mean(axis=1))
+        _check_end(sound, path)
     if not blocks:
         raise UsageError("it has no samples")
     samples = np.concatenate(blocks)
-    if not np.isfinite(samples).all():
-        raise UsageError("it has samples that are NaN or infinite")
+    if is_wide:
+        check_clip(samples)
     if own_rate == rate:
         return samples
     return resample_poly(samples, rate, own_rate).astype(np.float32)
+
+
+class _Sound(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Else soundfile seeks after each read, which garbles an MP3 and fails in a piped FLAC."""
+        return False
+
+
+class _Mp3(io.BytesIO):
+    """Overstates its size.
+
+    Without a Xing header, libsndfile reckons an MP3's length from its size and the bitrate of its
+    first frame, and reads no further. Bitrates differ by a factor of 40 at most.
+    """
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        is_size = (offset, whence) == (0, os.SEEK_END)
+        return super().seek(40 * len(self.getvalue()) if is_size else offset, whence)
+
+
+def _source(path: Path) -> Path | bytes | io.BytesIO:
+    """What soundfile must open to find all the samples."""
+    name = path if os.name == "nt" else os.fsencode(path)
+    with _Sound(name) as sound:
+        if sound.format == "MP3":
+            return _Mp3(path.read_bytes())
+        if sound.frames or sound.format not in ("WAV", "WAVEX", "RF64"):
+            return name
+    # The writer could not go back to fill in the length.
+    header, mark, samples = path.read_bytes()[8:].partition(b"data")
+    return io.BytesIO(b"RIFF\xff\xff\xff\xff" + header + mark + b"\xff" * 4 + samples[4:])
+
+
+def _check_end(sound: soundfile.SoundFile, path: Path) -> None:
+    if sound.format == "OGG" and b"OggS\0\2" in path.read_bytes().partition(b"OggS\0\4")[2]:
+        raise UsageError(_JOINED)
+    if sound.format == "MP3":
+        rest = sound.name.read()
+        if len(rest) > _MP3_TAIL and not re.search(b"APETAGEX|LYRICSBEGIN", rest):
+            raise UsageError(_JOINED)
 
 
 @contextmanager
@@ -77,7 +126,7 @@ def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
         if not file.read(1):
             raise UsageError("it is empty")
     try:
-        with soundfile.SoundFile(path if os.name == "nt" else os.fsencode(path)) as sound:
+        with _Sound(_source(path)) as sound:
             if not 100 <= sound.samplerate <= 2_000_000:
                 raise UsageError(f"its header gives a rate of {sound.samplerate} Hz")
             yield sound

@@ -18,7 +18,7 @@ from ..answers import labelled
 from ..predictor import Answer, Exportable, Predictor, Report
 from .config import AudioConfig
 from .network import build_front_end, build_network, clip_logits, whole_clip
-from .pcm import as_samples, read_pcm
+from .pcm import as_samples, check_clip, read_pcm
 
 __all__ = ["AudioPredictor"]
 
@@ -57,7 +57,8 @@ class AudioPredictor(Predictor):
                 `(samples,)`, or `(samples, channels)`, whose mean is taken.
 
         Raises:
-            UsageError: They have another type or shape, or are not finite. The state is as it was.
+            UsageError: They have another type, shape or scale, or are not finite. The state is
+                as it was.
         """
         return [answer for answer in self._take(as_samples(samples)) if answer is not None]
 
@@ -67,9 +68,12 @@ class AudioPredictor(Predictor):
         Args:
             clip: An audio file at any rate, or samples as `push` takes them.
         """
-        samples = (
-            self._read(Path(clip)) if isinstance(clip, str | os.PathLike) else as_samples(clip)
-        )
+        if isinstance(clip, str | os.PathLike):
+            samples = self._read(Path(clip))
+        else:
+            samples = as_samples(clip)
+            if np.asarray(clip).dtype != np.int16:
+                check_clip(samples)
         if not len(samples):
             raise UsageError("expected a clip with at least one sample")
         blocks = whole_clip(self._config, self._front_end.blocks(torch.from_numpy(samples)))

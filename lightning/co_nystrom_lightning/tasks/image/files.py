@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from ...errors import UsageError
 from .pixels import square
@@ -32,7 +32,6 @@ def read_image(path: Path, size: int) -> np.ndarray:
         try:
             image = Image.open(file, formats=_formats())
             image.draft(None, (4 * size, 4 * size))  # A JPEG decodes faster at a smaller scale.
-            ImageOps.exif_transpose(image, in_place=True)
             return square(image, size)
         except UsageError:
             raise

@@ -18,7 +18,7 @@ class PictureConfig(RunConfig):
         size: Each picture is stretched to a square with this many pixels a side.
         patch: Pixels along the side of a patch, which is one token. It must divide the size.
         shift: Training moves each example by up to this share of its side, along both axes.
-        flip: Training mirrors half of the examples. Turn it off where left and right matter.
+        flip: Training mirrors half of the examples. It helps where left and right don't matter.
     """
 
     left_out = frozenset({"window", "landmarks", "trainable_landmarks", "finetune_steps"})
@@ -28,7 +28,7 @@ class PictureConfig(RunConfig):
     size: int = 32
     patch: int = 4
     shift: float = 0.0625
-    flip: bool = True
+    flip: bool = False
 
     finetune_steps: int = 0
 

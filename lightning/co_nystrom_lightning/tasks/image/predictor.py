@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from PIL import Image, ImageOps
 
 from ..answers import labelled
 from ..offline_predictor import OfflinePredictor
@@ -42,6 +41,5 @@ class ImagePredictor(OfflinePredictor):
         if isinstance(row, str | os.PathLike):
             pixels = read_named(row, partial(read_image, size=self._size))
         else:
-            upright = ImageOps.exif_transpose(row) if isinstance(row, Image.Image) else row
-            pixels = square(upright, self._size)
+            pixels = square(row, self._size)
         return labelled(self.classes, self.network(torch.from_numpy(pixels)[None])[0].numpy())

@@ -7,7 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import UsageError
-from ...texts import SPLITS, UNKNOWN, Vocabulary, cut_splits, find_splits, read_text, refuse_shares
+from ...texts import (
+    SPLITS,
+    UNKNOWN,
+    Vocabulary,
+    cut_splits,
+    find_splits,
+    read_split_texts,
+    refuse_shares,
+)
 from .config import SHARES, LanguageConfig
 from .tokens import LINE_END, tokenize
 
@@ -40,7 +48,10 @@ def read_corpus(config: LanguageConfig) -> Corpus:
     files = find_splits(config.data_path)
     if tuple(config.split) != SHARES:
         refuse_shares(config.data_path, files)
-    texts = {name: _read_tokens(path, config) for name, path in files.items()}
+    notes: list[str] = []
+    read = read_split_texts(files, config.encoding, notes)
+    files = {name: files[name] for name in read}
+    texts = {name: _tokens(text, files[name], config) for name, text in read.items()}
     texts |= cut_splits(texts["train"], files, config.split)
     for name, tokens in texts.items():
         least = config.clip_length if name == "train" else 1
@@ -62,15 +73,14 @@ def read_corpus(config: LanguageConfig) -> Corpus:
     digest = hashlib.sha256(repr([texts[name] for name in SPLITS]).encode()).hexdigest()
     sources = {name: files[name].name if name in files else "its end" for name in SPLITS}
     unknown = np.mean(test[1:] == vocabulary.encode([UNKNOWN])[0])
-    notes = [
+    notes += [
         "; ".join(f"{n}: {len(texts[n]):,} {config.unit} from {sources[n]}" for n in SPLITS) + ".",
         f"The vocabulary has {len(vocabulary):,}. {unknown:.1%} of the test split is {UNKNOWN}.",
     ]
     return Corpus(vocabulary, train, validation, test, digest, notes)
 
 
-def _read_tokens(path: Path, config: LanguageConfig) -> list[str]:
-    text = read_text(path)
+def _tokens(text: str, path: Path, config: LanguageConfig) -> list[str]:
     if not text.strip():
         raise UsageError(f"{path} holds no text")
     return tokenize(text.removesuffix(LINE_END) + LINE_END, config.unit)

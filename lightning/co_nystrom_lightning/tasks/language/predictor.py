@@ -108,7 +108,7 @@ class LanguagePredictor(Predictor):
         if self._read:
             report(f"resuming after {self._read:,} {self.unit}")
         yield from answer_lines(
-            chunks, report, lambda line: self.step(line + LINE_END), blank_too=True
+            chunks, report, lambda line: self.step(line + LINE_END), blank_too=True, keeper=self
         )
 
     def exportable(self) -> Exportable:

@@ -65,7 +65,9 @@ class RecallPredictor(Predictor):
         return int(number)
 
     def follow(self, chunks: Iterable[bytes], report: Report) -> Iterator[Answer | None]:
-        return answer_items(chunks, report, lambda line: self.step(_parse(line)), "step")
+        return answer_items(
+            chunks, report, lambda line: self.step(_parse(line)), "step", keeper=self
+        )
 
     def exportable(self) -> Exportable:
         graph = co.Sequential(self.network, co.Lambda(nn.Softmax(1), takes_time=False))

@@ -3,12 +3,13 @@
 import hashlib
 import re
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from ...class_folders import Example, LabelledFile, Listing, Splits, find_files, read_splits
 from ...errors import UsageError
 from ...tables.names import fold
-from ...texts import cut_splits, find_splits, read_text
+from ...texts import EncodingError, cut_splits, find_splits, read_text
 from .config import TextConfig
 from .listops import expressions
 from .table import read_rows
@@ -30,7 +31,8 @@ def read_documents(config: TextConfig) -> Splits[str]:
         return _tables(config)
     config.check_source("class folders")
     listing = find_files(path, _TEXT_FILES, config.labels, kind="text")
-    return read_splits(listing, _read_file, config.split)
+    read = partial(_read_file, encoding=config.encoding)
+    return read_splits(listing, read, config.split, fatal=(EncodingError,))
 
 
 def _holds_tables(folder: Path) -> bool:
@@ -39,9 +41,11 @@ def _holds_tables(folder: Path) -> bool:
     return has_table and sum(path.is_dir() for path in inside) < 2
 
 
-def _read_file(path: Path) -> str:
+def _read_file(path: Path, encoding: str | None) -> str:
     try:
-        text = read_text(path)
+        text = read_text(path, encoding)
+    except EncodingError:
+        raise
     except UsageError as error:
         raise UsageError(str(error).replace(str(path), "it", 1)) from error
     if not text.strip():
@@ -53,7 +57,7 @@ def _tables(config: TextConfig) -> Splits[str]:
     """Each row stands for a file, so that rows are split just as files are."""
     files, texts, notes, spellings = [], {}, list[str](), dict[str, str]()
     for split, table in find_splits(config.data_path).items():
-        for row in read_rows(table, config.text, config.target, notes):
+        for row in read_rows(table, config.text, config.target, notes, config.encoding):
             place = Path(f"{table}, line {row.line}")
             # Pandas writes 1 as 1.0 in a column that has a gap, so two tables may differ.
             label = re.sub(r"^(-?\d+)\.0$", r"\1", row.label)

@@ -27,7 +27,13 @@ class Row(NamedTuple):
     label: str
 
 
-def read_rows(path: Path, text: Sequence[str], target: str | None, notes: list[str]) -> list[Row]:
+def read_rows(
+    path: Path,
+    text: Sequence[str],
+    target: str | None,
+    notes: list[str],
+    encoding: str | None = None,
+) -> list[Row]:
     """The rows that have both a text and a label. The others are named in `notes`.
 
     Args:
@@ -35,8 +41,10 @@ def read_rows(path: Path, text: Sequence[str], target: str | None, notes: list[s
         text: The columns of text. If empty, the names decide, or else the lengths of two columns.
         target: The column of labels, likewise.
         notes: Gets lines for the user.
+        encoding: What the user named.
     """
-    content, is_json = read_text(path), JSON_SUFFIXES & set(map(str.lower, path.suffixes))
+    content = read_text(path, encoding)
+    is_json = JSON_SUFFIXES & set(map(str.lower, path.suffixes))
     try:
         names, body = json_records(content) if is_json else _split_header(_records(content))
         texts, label = _columns(names, body, text, target)

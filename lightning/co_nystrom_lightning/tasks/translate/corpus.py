@@ -7,7 +7,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
+from ...copies import without_copies
 from ...errors import UsageError
+from ...tables.errors import quote
 from ...texts import SPLITS, named_splits, read_lines
 from .config import TranslateConfig
 
@@ -37,10 +39,12 @@ class Corpus:
     Attributes:
         splits: The pairs of `train`, `validation` and `test`.
         origins: Where each split came from, for messages.
+        notes: Name the pairs that were left out as copies.
     """
 
     splits: dict[str, list[Pair]]
     origins: dict[str, str]
+    notes: list[str]
 
     @property
     def digest(self) -> str:
@@ -51,21 +55,39 @@ class Corpus:
 
 def read_corpus(config: TranslateConfig) -> Corpus:
     """A split that has no files is held out of the training pairs."""
-    corpus = Corpus({}, {})
+    corpus = Corpus({}, {}, [])
     for split, found in _find(config).items():
-        corpus.splits[split] = [pair for files in found for pair in _read(files)]
+        corpus.splits[split] = [pair for files in found for pair in _read(files, config.encoding)]
         corpus.origins[split] = ", ".join(files.source.name for files in found)
-    for split in _TEST_FIRST:
-        if split not in corpus.splits:
+    _leave_out_copies(corpus)
+    for split in _TEST_FIRST[:2]:
+        if not corpus.splits[split]:
             corpus.splits["train"], corpus.splits[split] = _hold_out(corpus.splits["train"])
             corpus.origins[split] = f"held out of {corpus.origins['train']}"
+    _leave_out_copies(corpus)  # Those that differ only in their spaces.
     if not all(corpus.splits.values()):
-        raise UsageError(f"{config.data_path} has too few different sentences for three splits")
+        problem = f"{config.data_path} has too few different sentences for three splits"
+        raise UsageError(". ".join([problem, *corpus.notes]))
     return corpus
 
 
-def _read(files: _Files) -> list[Pair]:
-    sources, targets = map(read_lines, files)
+def _leave_out_copies(corpus: Corpus) -> None:
+    """Those of a held-out pair, and any other translation of a test sentence."""
+    tested = {" ".join(pair.source.split()) for pair in corpus.splits.get("test", ())}
+
+    def key(pair: Pair) -> object:
+        source, target = (" ".join(side.split()) for side in pair)
+        if not source:
+            return object()  # A blank is no one's copy.
+        return source if source in tested else (source, target)
+
+    corpus.splits = without_copies(
+        corpus.splits, key, lambda pair: quote(pair.source), "pair", corpus.notes
+    )
+
+
+def _read(files: _Files, encoding: str | None) -> list[Pair]:
+    sources, targets = (read_lines(path, encoding) for path in files)
     common = min(len(sources), len(targets))
     if any(line.strip() for line in sources[common:] + targets[common:]):
         raise UsageError(

@@ -14,9 +14,14 @@ from .memories import Cache, Memory, Slots
 from .network import Translator
 from .subwords import END
 
-__all__ = ["Decoder"]
+__all__ = ["Decoder", "longest_translation"]
 
 _SOURCE_TOKENS_PER_BATCH = 2048
+
+
+def longest_translation(source: Sequence[int]) -> int:
+    """In subwords. It stops a decoder that goes round in a circle."""
+    return min(2 * len(source) + 10, MOST_TOKENS)
 
 
 class Decoder:
@@ -64,7 +69,7 @@ class Decoder:
     @torch.inference_mode()
     def _greedy(self, sources: Sequence[Sequence[int]]) -> list[list[int]]:
         # Each sentence has a limit of its own, so that its batch makes no difference to it.
-        limits = [min(2 * len(source) + 10, MOST_TOKENS) for source in sources]
+        limits = [longest_translation(source) for source in sources]
         step = self.open(*self.network.encode(padded(sources)), max(limits))
         said, ended = (
             [torch.full((len(sources),), END)],

@@ -8,7 +8,7 @@ from ...errors import UsageError
 from ..offline_predictor import OfflinePredictor
 from ..predictor import Answer
 from .config import MOST_TOKENS, TranslateConfig
-from .decoding import Decoder
+from .decoding import Decoder, longest_translation
 from .network import Translator
 from .subwords import Subwords
 
@@ -27,7 +27,7 @@ class TranslatePredictor(OfflinePredictor):
         return Decoder(self.network)  # It copies weights, so it waits until they are loaded.
 
     def step(self, row: Any) -> Answer:
-        """Takes a sentence as plain text.
+        """Takes a sentence as plain text. The answer has `"cut"` if the decoder had to be stopped.
 
         Raises:
             UsageError: It is not a string, or is far too long.
@@ -42,4 +42,5 @@ class TranslatePredictor(OfflinePredictor):
                 f"the sentence has {len(source):,} subwords, and the most is {MOST_TOKENS:,}"
             )
         (said,) = self._decoder.translate([source])
-        return {"translation": self._target.decode(said)}
+        cut = {"cut": True} if len(said) == longest_translation(source) else {}
+        return {"translation": self._target.decode(said), **cut}

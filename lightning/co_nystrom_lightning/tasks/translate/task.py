@@ -36,6 +36,7 @@ class TranslateTask(OfflineTask):
         self._target = Subwords.learn((pair.target for pair in train), config.vocabulary)
         self.spec = {"source": self._source.stored, "target": self._target.stored}
         self.notes = [f"Subwords: {len(self._source):,} source, {len(self._target):,} target."]
+        self.notes += self._corpus.notes
         self._train, self._validation = self._usable("train"), self._usable("validation").whole()
         self.examples = len(self._train)
 

@@ -80,7 +80,9 @@ def _decoded(container: InputContainer, stream: VideoStream) -> Iterator[VideoFr
     if not started:
         raise UsageError("it has no picture that can be decoded")
     promised = (container.duration or 0) / av.time_base
-    if reached and reached + 2 * _interval(stream) < 0.9 * promised:
+    # A writer that could not go back leaves a count of frames that is huge or, in an AVI, zero.
+    piped = stream.frames >= 2**30 or (container.format.name == "avi" and not stream.frames)
+    if reached and not piped and reached + 2 * _interval(stream) < 0.9 * promised:
         raise UsageError(f"it is cut short, at {reached:.1f} s of {promised:.1f} s")
 
 
@@ -104,5 +106,11 @@ def _interval(stream: VideoStream) -> float:
 
 def _shrunk(reformatter: VideoReformatter, size: int, frame: VideoFrame) -> np.ndarray:
     pixels = square(reformatter.reformat(frame, format="rgb24").to_ndarray(), size)
-    # A phone stores upright video on its side, with the turn that puts it right.
-    return np.rot90(pixels, round(frame.rotation / 90))
+    # A phone stores video on its side or mirrored, with a matrix that puts it right.
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return pixels
+    (xx, xy), (yx, yy) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
+    if abs(xy) > abs(xx):
+        pixels, xx, yy = pixels.swapaxes(0, 1), yx, xy
+    return pixels[:: -1 if yy < 0 else 1, :: -1 if xx < 0 else 1]

@@ -12,7 +12,7 @@ from ...errors import UsageError
 from ...extras import require
 from ..answers import labelled
 from ..image.paths import read_named
-from ..image.pixels import as_array, square
+from ..image.pixels import as_array, eight_bits, square, white_of
 from ..offline_predictor import OfflinePredictor
 from ..predictor import Answer, Report
 from .config import VideoConfig
@@ -52,8 +52,8 @@ class VideoPredictor(OfflinePredictor):
                 "expected a clip of shape (frames, height, width) or (frames, height, width, "
                 f"channels), got {array.shape}: `push` takes one frame"
             )
-        timed = ((frame, 1) for frame in array)
-        return sample_evenly(timed, self._count, partial(square, size=self._size))
+        timed, white = ((frame, 1) for frame in array), white_of(array)
+        return sample_evenly(timed, self._count, lambda x: square(eight_bits(x, white), self._size))
 
     @torch.no_grad()
     def step(self, row: Any) -> Answer:

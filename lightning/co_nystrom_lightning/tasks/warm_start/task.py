@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from co_nystrom.controls import MLPControl
 
 from ...errors import UsageError
-from ...texts import cut_splits, find_splits, read_text, refuse_shares
+from ...texts import cut_splits, find_splits, read_split_texts, refuse_shares
 from ..base import Batch, OfflineTask
 from .config import WarmStartConfig
 from .masking import Masker
@@ -35,14 +35,15 @@ class WarmStartTask(OfflineTask):
         files = find_splits(config.data_path)
         if config.split != WarmStartConfig().split:
             refuse_shares(config.data_path, files)
-        texts = {name: read_text(path) for name, path in files.items()}  # Before any download.
+        self.notes = []
+        texts = read_split_texts(files, config.encoding, self.notes)  # Before any download.
         self._original = shape, _, tokenizer = read_original(config.pretrained)
         shape.check_window(config.window)
         self.spec = {"shape": shape._asdict(), "tokenizer": tokenizer.spec}
 
         self._masker = Masker(config, tokenizer)
         streams = {name: self._masker.numbers(text) for name, text in texts.items()}
-        streams |= cut_splits(streams["train"], files, config.split)  # type: ignore[arg-type]
+        streams |= cut_splits(streams["train"], texts, config.split)  # type: ignore[arg-type]
         self._train = streams["train"]
         self._validation = self._masker.fixed(streams["validation"], config.validation_windows)
         self._test = self._masker.fixed(streams["test"], config.test_windows)
@@ -59,7 +60,7 @@ class WarmStartTask(OfflineTask):
             checksum.update(hashlib.sha256(streams[name].tobytes()).digest())
         self.data_digest = checksum.hexdigest()
         sizes = " / ".join(f"{len(streams[name]):,}" for name in asked)
-        self.notes = [
+        self.notes += [
             f"{config.pretrained}: {shape.layers} layers of {shape.width} channels.",
             f"Training / validation / test: {sizes} tokens. "
             f"Validation asks for {asked['validation']:,}, and the test for {asked['test']:,}.",

@@ -15,7 +15,7 @@ from .thumos import has_folders, has_pickles, read_folders, read_pickles
 __all__ = ["read_corpus"]
 
 _TABLE_KEYS = (
-    *(field.name for field in fields(TableOptions)),
+    *(field.name for field in fields(TableOptions) if field.name != "one_series"),
     *("target", "background", "blank_is_background", "exclude", "split"),
 )
 _Reader = Callable[[DetectConfig], Corpus]

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ....copies import require_splits, without_copies
 from ....errors import UsageError
 from ....features import RowEncoder, RowFeed
 from ....tables import Table
-from ....tables.encoding import find_encoding
+from ....tables.encoding import decode_text
 from ....tables.format import Column, TableFormat
 from ..config import DetectConfig
 from ..recordings import Corpus, Recording, hold_out
@@ -47,29 +48,39 @@ def read_hapt(config: DetectConfig) -> Corpus:
     """Reads `RawData`, or the folder that holds it. The test users are the published ones."""
     folder = config.data_path
     folder = folder / "RawData" if (folder / "RawData").is_dir() else folder
-    files = [folder / "labels.txt"]
-    intervals = _read_intervals(files[0])
+    labels = folder / "labels.txt"
+    intervals = _read_intervals(labels)
     keys = sorted({(experiment, user) for experiment, user in intervals[:, :2].tolist()})
     if unlabelled := sorted(_experiments(folder) - set(keys)):
-        raise UsageError(f"{files[0]} has no labels for acc_{_name(*unlabelled[0])}.txt")
+        raise UsageError(f"{labels} has no labels for acc_{_name(*unlabelled[0])}.txt")
 
-    frames, truths = {}, {}
+    signals, frames, truths = {}, {}, {}
     for key in keys:
-        files += [folder / f"{sensor}_{_name(*key)}.txt" for sensor in _SENSORS]
-        frames[key] = _read_signals(*files[-2:])
+        signals[key] = [folder / f"{sensor}_{_name(*key)}.txt" for sensor in _SENSORS]
+        frames[key] = _read_signals(*signals[key])
         own = intervals[(intervals[:, :2] == key).all(axis=1), 2:]
-        truths[key] = _truth(own, len(frames[key]), files[0], files[-2])
+        truths[key] = _truth(own, len(frames[key]), labels, signals[key][0])
 
     users = sorted({user for _, user in keys})
     test = [user for user in users if user in TEST_USERS]
     others = [user for user in users if user not in TEST_USERS]
     if not test or len(others) < 2:
         raise UsageError(
-            f"{files[0]} must name one of the test users {TEST_USERS}, and two others; got {users}"
+            f"{labels} must name one of the test users {TEST_USERS}, and two others; got {users}"
         )
     validation = hold_out(others, config.holdout)
     train = [user for user in others if user not in validation]
-    training = pd.concat([frames[key] for key in keys if key[1] in train])
+    notes = [f"HAPT. Users {validation} validate, and {test} test."]
+    groups = {"train": train, "validation": validation, "test": test}
+    splits = without_copies(
+        {split: [key for key in keys if key[1] in group] for split, group in groups.items()},
+        lambda key: frames[key].to_numpy().tobytes(),
+        lambda key: _name(*key),
+        "recording",
+        notes,
+    )
+    require_splits(splits, folder, notes)
+    training = pd.concat([frames[key] for key in splits["train"]])
     encoder = RowEncoder.fit(training, keep=_COLUMNS)
 
     def recording(key: tuple[int, int]) -> Recording:
@@ -77,17 +88,18 @@ def read_hapt(config: DetectConfig) -> Corpus:
         tokens, _ = encoder.encode(cells, np.empty(0), encoder.nothing_seen())
         return Recording(_name(*key), np.ascontiguousarray(tokens.T).__getitem__, truths[key])
 
+    kept = sorted(key for split in splits.values() for key in split)
     # A live stream has both sensors in one row.
     rows = TableFormat("utf-8", ",", ".", 1, tuple(Column(name, "number") for name in _COLUMNS))
     return Corpus(
-        train=[recording(key) for key in keys if key[1] in train],
-        validation=[recording(key) for key in keys if key[1] in validation],
-        test=[recording(key) for key in keys if key[1] in test],
+        train=list(map(recording, splits["train"])),
+        validation=list(map(recording, splits["validation"])),
+        test=list(map(recording, splits["test"])),
         classes=CLASSES,
         background=CLASSES[0],
         source={"table": RowFeed.describe(Table(training, None, [], rows, folder), encoder)},
-        files=files,
-        notes=[f"HAPT. Users {validation} validate, and {test} test."],
+        files=[labels, *(file for key in kept for file in signals[key])],
+        notes=notes,
     )
 
 
@@ -134,8 +146,10 @@ def _truth(intervals: np.ndarray, frames: int, labels: Path, signal: Path) -> np
 def _read_numbers(path: Path, width: int) -> np.ndarray:
     if not path.is_file():
         raise UsageError(f"{path} is missing")
-    data = path.read_bytes()
-    text = data.decode(find_encoding(data), errors="replace").rstrip("\x1a")
+    try:
+        text = decode_text(path.read_bytes(), advice="save it as UTF-8")[0].rstrip("\x1a")
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
     if not text.strip():
         raise UsageError(f"{path} is empty")
     try:

@@ -1,11 +1,13 @@
 """Tables with a label column: one that is cut in time order, or a folder with one per stream."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ....copies import require_splits, without_copies
 from ....errors import UsageError
 from ....features import RowEncoder, RowFeed, Splits
 from ....tables import Table, read_table
@@ -13,6 +15,7 @@ from ....tables.names import find_columns, fold
 from ....tables.options import as_list
 from ..config import DetectConfig
 from ..recordings import Corpus, Recording
+from .giveaways import find_giveaways
 from .labels import Labels
 from .listing import listing
 
@@ -38,29 +41,42 @@ def read_labelled_tables(config: DetectConfig) -> Corpus:
     frames = [_like(first, table, [*inputs, target]) for table in tables]
     labels = Labels.of(frames, target, config)
 
+    notes = _notes(tables)
     if len(tables) == 1:
         splits = Splits.of(len(frames[0]), config.split)
         training = frames[0].iloc[: splits.train.stop]
     else:
-        splits = _split_files(files, config)
+        given = _split_files(files, config)
+        places = without_copies(
+            dict(zip(Splits._fields, given, strict=True)),
+            lambda i: _fingerprint(frames[i][inputs or [target]]),
+            lambda i: files[i].name,
+            "table",
+            notes,
+        )
+        require_splits(places, path, notes)
+        copies = set(range(given.test.stop)).difference(*places.values())
         # Separate recordings share no calendar.
-        training = pd.concat(frames[: splits.train.stop], ignore_index=True)
+        training = pd.concat([frames[i] for i in places["train"]], ignore_index=True)
     encoder = RowEncoder.fit(training[inputs] if len(training) > 1 else pd.DataFrame())
     if not encoder.columns:
         raise UsageError(
             f"{path} has no column beside {target!r} that varies in the training split: "
             "`co-nystrom inspect` shows how a table is read"
         )
+    used = [name for name in inputs if name in {column.name for column in encoder.columns}]
+    if not config.trust_inputs:
+        _refuse_giveaways(training[used], labels.truth(training), target, path)
 
     whole = [_recording(f.name, t, encoder, labels) for f, t in zip(files, frames, strict=True)]
     if len(whole) == 1:
         parts = [[replace(whole[0], truth=whole[0].truth[: s.stop], first=s.start)] for s in splits]
     else:
-        parts = [whole[split.start : split.stop] for split in splits]
-    used = {column.name for column in encoder.columns}
+        parts = [[whole[i] for i in places[split]] for split in Splits._fields]
+        # So that the run's digest tells whether it learnt from the copies.
+        files = [file for i, file in enumerate(files) if i not in copies]
     unused = [name for name in inputs if name not in used]
-    notes = [
-        *_notes(tables),
+    notes += [
         *([f"Not used, as constant or free text: {', '.join(unused)}."] if unused else []),
         f"Labels are in column {target!r}.",
     ]
@@ -69,11 +85,24 @@ def read_labelled_tables(config: DetectConfig) -> Corpus:
     return Corpus(train, validation, test, labels.classes, labels.background, source, files, notes)
 
 
+def _fingerprint(frame: pd.DataFrame) -> bytes:
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes()
+
+
+def _refuse_giveaways(inputs: pd.DataFrame, truth: np.ndarray, target: str, path: Path) -> None:
+    if names := find_giveaways(inputs, truth):
+        raise UsageError(
+            f"{path}: the label {target!r} can be read off {', '.join(map(repr, names))}, as off a "
+            f"second column of labels. Leave that out with --exclude {shlex.join(names)}, or pass "
+            "--trust-inputs if it is known when the model runs"
+        )
+
+
 def _read(path: Path, target: str | None, config: DetectConfig) -> tuple[Table, str]:
     """The table with its labels as text, so that none is averaged or taken for a bad number."""
     options = config.table_options
-    table = read_table(path, options)
     if target is None:
+        table = read_table(path, replace(options, one_series=True))
         usual = [str(name) for name in table.frame if fold(str(name)) in _USUAL_TARGETS]
         if len(usual) != 1:
             raise UsageError(
@@ -81,9 +110,11 @@ def _read(path: Path, target: str | None, config: DetectConfig) -> tuple[Table, 
                 f"choose from {', '.join(map(str, table.frame))}"
             )
         (target,) = usual
+    table = read_table(path, options, labels=target)
     target = table.column(target)
     if pd.api.types.is_numeric_dtype(table.frame[target]):
-        table = read_table(path, replace(options, text=[*as_list(options.text), target]))
+        as_text = replace(options, text=[*as_list(options.text), target])
+        table = read_table(path, as_text, labels=target)
     return table, target
 
 

@@ -1,5 +1,6 @@
 """THUMOS14's videos, checked and split, whichever layout held them."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ....copies import require_splits, without_copies
 from ....errors import UsageError
 from ..recordings import Corpus, Recording, hold_out
 
@@ -86,16 +88,28 @@ def thumos_corpus(
     recordings = [_recording(video, training[0], widths) for video in training]
     validation = hold_out(recordings, holdout)
     sizes = " + ".join(f"{width:,} {kind}" for kind, width in widths.items())
+    notes = [f"THUMOS14, with {sizes} features. Ambiguous frames are streamed, but not scored."]
+    splits = {
+        "train": [recording for recording in recordings if recording not in validation],
+        "validation": validation,
+        "test": [_recording(video, training[0], widths) for video in test],
+    }
+    splits = without_copies(splits, _fingerprint, lambda video: video.name, "video", notes)
+    require_splits(splits, files[0].parent, notes)
     return Corpus(
-        train=[recording for recording in recordings if recording not in validation],
-        validation=validation,
-        test=[_recording(video, training[0], widths) for video in test],
+        train=splits["train"],
+        validation=splits["validation"],
+        test=splits["test"],
         classes=CLASSES,
         background=CLASSES[0],
         source={"vectors": widths},
         files=files,
-        notes=[f"THUMOS14, with {sizes} features. Ambiguous frames are streamed, but not scored."],
+        notes=notes,
     )
+
+
+def _fingerprint(video: Recording) -> bytes:
+    return hashlib.sha256(video.read(slice(None)).tobytes()).digest()
 
 
 def _recording(video: Video, model: Video, widths: Mapping[str, int]) -> Recording:

@@ -1,0 +1,44 @@
+"""Bytes become the right text, or the run stops and says what settles it."""
+
+import pytest
+
+from co_nystrom_lightning.config_file import read_config_file
+from co_nystrom_lightning.errors import UsageError
+from co_nystrom_lightning.tasks.language.config import LanguageConfig
+from co_nystrom_lightning.tasks.language.corpus import read_corpus
+from co_nystrom_lightning.tasks.text.config import TextConfig
+from co_nystrom_lightning.tasks.text.documents import read_documents
+from co_nystrom_lightning.texts import read_text
+
+GERMAN = "Die Größe der Tür ändert sich für uns, wenn wir näher kommen.\n" * 20
+STRAY = GERMAN.encode() + b"\xe9\n" + GERMAN.encode()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text", ["", "é", "café", "Grüße\n", "très bon café", GERMAN])
+def test_short_and_long_texts(text, encoding, tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    assert read_text(path) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark(encoding, tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(GERMAN.encode(encoding))
+    assert read_text(path) == GERMAN
+
+
+def test_a_stray_byte_stops_a_run(tmp_path):
+    for i in range(20):
+        (tmp_path / f"{'ab'[i % 2]}_{i}.txt").write_text(f"text {i}")
+    (path := tmp_path / "a_0.txt").write_bytes(STRAY)
+    with pytest.raises(UsageError, match=r"a_0\.txt.*line 21.*--encoding"):
+        read_documents(TextConfig(data=str(tmp_path)))
+    with pytest.raises(UsageError, match=r"a_0\.txt.*line 21.*--encoding"):
+        read_corpus(LanguageConfig(data=str(path)))
+    with pytest.raises(UsageError, match=r"a_0\.txt.*line 21.*save it as UTF-8\.$"):
+        read_config_file(path)
+
+
+def test_a_named_encoding(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes("кот сидит дома\n".encode("cp1251") * 40)
+    assert "кот" in read_corpus(LanguageConfig(data=str(path), encoding="cp1251")).vocabulary
