@@ -10,10 +10,10 @@ from unittest.mock import patch
 
 import pytest
 
+from co_nystrom_lightning.claim import Claim
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.cli.flags import Flags
 from co_nystrom_lightning.cli.sources import parse_run
-from co_nystrom_lightning.folder import RunFolder
 from example_data import DATA, TINY_FLAGS, live_input
 
 ROOT = Path(__file__).parents[1]
@@ -96,7 +96,7 @@ class Shell:
                 self._finished[tuple(words)] = shutil.copytree(out, Path(".kept").resolve() / out)
             self._trained[out.as_posix()] = Path(data)
         else:  # The next stage needs a run folder to read its keys from.
-            RunFolder(config.out_path).claim(config, "", overwrite).release()
+            Claim(config, "", overwrite).release()
 
 
 def _parse(words):

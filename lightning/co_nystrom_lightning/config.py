@@ -4,13 +4,21 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from .errors import UsageError, flag, unknown
-from .mechanisms import MECHANISMS, Mechanism
+from .mechanisms import MECHANISMS, TRAINABLE, Mechanism
 from .storage import FORMAT_VERSION
 
-__all__ = ["RunConfig"]
+__all__ = ["Memory", "RunConfig"]
+
+
+class Memory(NamedTuple):
+    """About how many numbers training holds, as far as the keys tell."""
+
+    weights: int
+    batch: int  # kept for the backward pass
+    data: int = 0  # that the task generates
 
 
 @dataclass(kw_only=True)
@@ -44,7 +52,7 @@ class RunConfig:
     mechanisms: ClassVar[Mapping[str, Mechanism]] = MECHANISMS  # What `--model` may name.
     needs_data: ClassVar[bool] = True  # False for a task that generates its own.
     left_out: ClassVar[frozenset[str]] = frozenset()  # Keys below that mean nothing to the task.
-    earlier: ClassVar[Mapping[str, Any]] = {}  # What runs from before a key's time amount to.
+    earlier: ClassVar[Mapping[str, Any]] = {}  # Where runs of the first release differ by default.
 
     data: str | None = None
     out: str | None = None
@@ -94,15 +102,48 @@ class RunConfig:
 
     def _refuse(self, keys: Iterable[str], case: str) -> None:
         """Keys that would have no effect in this case must keep their defaults."""
-        known = {f.name: f for f in fields(self)}
         for key in keys:
-            make = known[key].default_factory
-            if getattr(self, key) != (known[key].default if make is MISSING else make()):
+            if getattr(self, key) != self.defaults()[key]:
                 raise UsageError(f"{flag(key)} does not apply to {case}")
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {
+            f.name: f.default if f.default_factory is MISSING else f.default_factory()
+            for f in fields(cls)
+        }
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        """With the sizes in the task's `spec`, which is empty until the data has been read."""
+        return self._memory(self.shortest_clip)
+
+    def _memory(
+        self, tokens: int, inputs: int = 0, outputs: int = 0, layers: int = 0, data: int = 0
+    ) -> Memory:
+        """For clips of `tokens`, each made of `inputs` numbers and answered with `outputs`."""
+        width, layers = self.width, layers or self.layers
+        weights = width * (layers * (4 * width + 2 * self.feedforward) + inputs + outputs)
+        kept = layers * (self.mechanism.kept(self) + 2 * self.feedforward) + 3 * outputs
+        return Memory(weights, self.batch_size * tokens * kept, data)
+
+    @property
+    def plots(self) -> list[str]:
+        """Every file that the run may write in `plots`. `--overwrite` deletes no other."""
+        return []
+
+    @property
+    def can_sweep(self) -> bool:
+        return False
 
     @property
     def mechanism(self) -> Mechanism:
         return self.mechanisms[self.model]
+
+    @property
+    def variants(self) -> list[str]:
+        """Those that the run trains."""
+        names = self.mechanism.variants
+        return [name for name in names if name != TRAINABLE or self.trainable_landmarks]
 
     @property
     def shortest_clip(self) -> int:

@@ -1,18 +1,18 @@
-"""The run folder: where each file goes, and whether a run may continue in it."""
+"""The run folder: where each file goes, and which of its files are the run's own."""
 
-import shutil
-from collections.abc import Iterable
+import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import BaseFileLock, FileLock, Timeout
 
 from .config import RunConfig
 from .errors import UsageError, flag
 from .mechanisms import TRAINABLE
 from .storage import FORMAT_VERSION, read_json, write_json, write_text
+from .tasks import find_task
 
 __all__ = ["RunFolder"]
 
@@ -50,95 +50,101 @@ class RunFolder:
     def checkpoint(self, phase: str) -> Path:
         return self.checkpoints / f"{phase}.ckpt"
 
-    def claim(self, config: RunConfig, data_digest: str, overwrite: bool = False) -> BaseFileLock:
-        """Makes the folder this run's: new, or holding an earlier part of the very same run.
+    @property
+    def draft(self) -> "RunFolder":
+        """Where the run of `--overwrite` is made."""
+        return RunFolder(self.path / ".co-nystrom-draft")
 
-        Args:
-            config: The run's config.
-            data_digest: Identifies the data's content, wherever it now lies.
-            overwrite: Delete an earlier run's results, and start again.
+    @property
+    def ready(self) -> "RunFolder":
+        """The finished draft, for as long as its files are being put in place."""
+        return RunFolder(self.path / ".co-nystrom-ready")
 
-        Returns:
-            A lock that keeps other processes out, until it is released or this one ends.
-        """
-        if self.path.exists() and not self.path.is_dir():
-            raise UsageError(f"{self.path} is a file, not a folder: choose another --out")
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock", blocking=False, is_singleton=True)
+    @property
+    def current(self) -> "RunFolder":
+        """The folder to read the run from."""
+        return self.ready if self.ready.manifest.exists() else self
+
+    def read(self) -> tuple[RunConfig, str]:
+        """The run's config, without its paths, and the digest of its data."""
+        manifest = read_json(self.manifest)
         try:
-            lock.acquire()
-        except Timeout:
+            config = find_task(manifest["config"]["task"]).config.from_dict(manifest["config"])
+            return config, manifest["data_digest"]
+        except (AttributeError, KeyError, TypeError, UsageError) as error:
             raise UsageError(
-                f"another co-nystrom is at work in {self.path}: wait, or choose another --out"
-            ) from None
-        try:
-            self._make_room(config, data_digest, overwrite)
-            self._record(config, data_digest)
-        except BaseException:
-            lock.release()
-            raise
-        return lock
+                f"{self.manifest} is damaged, or another program's: {error!r}"
+            ) from error
 
-    def _make_room(self, config: RunConfig, data_digest: str, overwrite: bool) -> None:
-        results = (self.model, self.checkpoints, self.metrics, self.plots)
-        if not self.manifest.exists():
-            for path in (self.config, *results):
-                if path.exists():
-                    raise UsageError(
-                        f"{self.path} is not a run folder, and its {path.name} is in the way: "
-                        "choose another --out"
-                    )
-        else:
-            manifest = read_json(self.manifest)
-            if overwrite:
-                _check_spares_data(results, config)
-                for path in results:
-                    _remove(path)
-            elif any(path.exists() for path in results):
-                self._check_same_run(manifest, config, data_digest)
+    def has_first_defaults(self) -> bool:
+        """Whether the first release began this run, with the defaults of `RunConfig.earlier`."""
+        return bool(self.results()) and "defaults_version" not in read_json(self.manifest)
 
-    def _record(self, config: RunConfig, data_digest: str) -> None:
+    def record(self, config: RunConfig, data_digest: str) -> None:
         # The manifest has its own copy of the keys, because people edit config.yaml.
-        record = {"data_digest": data_digest, "config": config.settings()}
+        record: dict[str, Any] = {"data_digest": data_digest, "config": config.settings()}
+        if not self.has_first_defaults():
+            record["defaults_version"] = 2
         write_json(self.manifest, {"format_version": FORMAT_VERSION, **record})
         data = config.data and str(config.data_path.resolve())
-        resolved = replace(config, data=data, out=str(self.path.resolve()))
+        resolved = replace(config, data=data, out=str(config.out_path.resolve()))
         text = yaml.safe_dump(resolved.to_dict(), sort_keys=False, allow_unicode=True)
         write_text(self.config, f"# co-nystrom run {self.config.name}\n{text}")
 
-    def _check_same_run(self, manifest: dict[str, Any], config: RunConfig, digest: str) -> None:
-        stored = manifest.get("config")
-        if not isinstance(stored, dict) or "task" not in stored:
-            raise UsageError(f"{self.manifest} is damaged: it holds no config")
+    def list_results(self) -> None:
+        """Notes the files that the run has written, so that no later file passes for one."""
+        files = [path.relative_to(self.path).as_posix() for path in self.results()]
+        write_json(self.manifest, read_json(self.manifest) | {"files": files})
+
+    def results(self) -> list[Path]:
+        """The run's own files. Any other is the user's."""
+        if not self.manifest.exists():
+            return []
+        paths, files = self.named_by(self.read()[0]), read_json(self.manifest).get("files")
+        if not isinstance(files, list):  # It is at work, was killed, or is of the first release.
+            return paths
+        return [path for path in paths if path.relative_to(self.path).as_posix() in files]
+
+    def named_by(self, config: RunConfig) -> list[Path]:
+        """The files here that have a name which such a run may write.
+
+        `model.json` comes last, since the weights are not loaded without it.
+        """
+        paths = [self.checkpoint(phase) for phase in ("base", *config.variants)]
+        if config.can_sweep:
+            swept = self.checkpoints.glob("sweep-*")
+            paths += [path for path in swept if re.fullmatch(r"sweep-[1-9]\d*\.ckpt", path.name)]
+        paths += [*(self.plots / name for name in config.plots), self.metrics]
+        paths += [self.model / f"{name}.safetensors" for name in config.variants]
+        return [path for path in (*paths, self.model / "model.json") if path.exists()]
+
+    def changes(self, config: RunConfig, data_digest: str | None = None) -> list[str]:
+        """How a run differs from the one here, which it may continue if it does not."""
+        stored, stored_digest = self.read()
         free = {"accelerator"}
-        if not any(self.path.glob(f"*/{TRAINABLE}.*")):
+        if not any(path.stem == TRAINABLE for path in self.results()):
             free.add("trainable_landmarks")
-        if stored["task"] != config.task:
-            changes = [f"its task is {stored['task']}"]
+        if stored.task != config.task:
+            changes = [f"its task is {stored.task}"]
         else:
-            before = type(config).from_dict(stored).settings()
+            before = stored.settings()
             changes = [
                 f"{flag(key)} was {before[key]}, now {value}"
                 for key, value in config.settings().items()
                 if key not in free and value != before[key]
             ]
-        if manifest.get("data_digest") != digest:
+        if data_digest not in (None, stored_digest):
             changes.append("the data has changed")
-        if changes:
-            raise UsageError(
-                f"{self.path} holds another run ({'; '.join(changes)}): "
-                "choose another --out, or replace that run with `run --overwrite`"
-            )
+        return changes
 
+    def holds(self, config: RunConfig, data_digest: str | None = None) -> bool:
+        """Whether a part of that very run is here."""
+        return bool(self.results()) and not self.changes(config, data_digest)
 
-def _check_spares_data(results: Iterable[Path], config: RunConfig) -> None:
-    for path in results:
-        if config.data and config.data_path.resolve().is_relative_to(path.resolve()):
-            raise UsageError(f"--overwrite would delete {config.data}: move it out of {path}")
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    def remove_results(self) -> None:
+        """Also removes the folders inside `plots` that this leaves empty."""
+        for path in reversed(self.results()):
+            path.unlink()
+            with suppress(OSError):
+                while self.plots in (path := path.parent).parents:
+                    path.rmdir()

@@ -31,6 +31,7 @@ class Mechanism:
         clip_windows: The fewest windows that a training clip needs. Evaluation warms up for at
             least as long, since a module with unbounded memory reports no field to go by.
         causal: Whether `forward` gives what the steps give, so that the two can be compared.
+        kept: About how many numbers a layer's attention keeps of a token, for the backward pass.
     """
 
     build: Callable[[Any], nn.Module]
@@ -38,6 +39,7 @@ class Mechanism:
     has_landmarks: bool = False
     clip_windows: int = 1
     causal: bool = True
+    kept: Callable[[Any], int] = lambda c: 16 * c.width
 
     @property
     def variants(self) -> tuple[str, ...]:
@@ -105,10 +107,15 @@ def _none(config: RunConfig) -> nn.Module:
 
 
 MECHANISMS = {
-    "nystrom": Mechanism(_nystrom, "continual", has_landmarks=True),
-    "window": Mechanism(_window, "window"),
-    "abc": Mechanism(_abc, "abc"),
-    "ns": Mechanism(_ns, "ns"),
+    "nystrom": Mechanism(
+        _nystrom,
+        "continual",
+        has_landmarks=True,
+        kept=lambda c: 30 * c.width + 10 * c.heads * c.landmarks**2,
+    ),
+    "window": Mechanism(_window, "window", kept=lambda c: 18 * c.width + c.heads * c.window // 2),
+    "abc": Mechanism(_abc, "abc", kept=lambda c: 18 * c.width + 30 * c.heads * c.landmarks),
+    "ns": Mechanism(_ns, "ns", kept=lambda c: 50 * c.width + 3 * c.width**2 // c.heads),
     "crt": Mechanism(crt, "crt", clip_windows=4),  # Its memory learns only across segments.
-    "none": Mechanism(_none, "none"),
+    "none": Mechanism(_none, "none", kept=lambda c: 2 * c.width),
 }

@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
+from numba.core import event
 from torch import Tensor, nn
 
 from co_nystrom import freeze, snapshot
 
 from .errors import UsageError
 from .tasks.base import Episode
+from .terminal import say
 
-__all__ = ["OnlinePass"]
+__all__ = ["OnlinePass", "telling_of_compiling"]
 
 # Steps between two reports of progress, which would otherwise push the weights out of the cache.
 _STRETCH = 512
@@ -112,3 +115,20 @@ class OnlinePass:
         if self._gaps:
             metrics["stream_gap"] = float(torch.stack(self._gaps).max())
         return metrics
+
+
+def telling_of_compiling() -> AbstractContextManager[object]:
+    """Says so on stderr, once, if the block finds a kernel missing from Numba's cache."""
+    return event.install_listener("numba:compile", _CompileNotice())
+
+
+class _CompileNotice(event.Listener):
+    said = False
+
+    def on_start(self, _: event.Event) -> None:
+        if not self.said:
+            say("compiling the kernels, which are kept for later runs...")
+        self.said = True
+
+    def on_end(self, _: event.Event) -> None:
+        pass

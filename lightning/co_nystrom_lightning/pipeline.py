@@ -16,16 +16,20 @@ from torch import Tensor, nn
 
 from co_nystrom import fit_landmarks
 
+from .claim import Claim
 from .config import RunConfig
 from .errors import UsageError
 from .folder import RunFolder
-from .mechanisms import FIXED, TRAINABLE
+from .limits import check_limits, is_new
+from .mechanisms import TRAINABLE
+from .online import telling_of_compiling
 from .report import Metrics, metrics_table
 from .saved_model import SavedModel, load_weights
 from .storage import read_json, write_json
 from .tasks import find_task
 from .tasks.base import OfflineTask, OnlineTask
-from .training import Learner, Phase, Team, check_accelerator, quiet, stream_test_split
+from .terminal import printable, status
+from .training import Learner, Phase, Team, quiet, stream_test_split
 
 __all__ = ["Pipeline"]
 
@@ -39,48 +43,62 @@ class Pipeline:
     Args:
         config: The run's config.
         console: Shows progress and results.
-        overwrite: Delete the results of an earlier run in the same folder.
+        overwrite: Make a new run, which replaces the folder's own once a stage has finished it.
     """
 
     def __init__(self, config: RunConfig, console: Console, overwrite: bool = False) -> None:
         self.config = config
         self.console = console
-        self.task = find_task(config.task).task(config)  # Bad data leaves the folder untouched.
-        self.folder = RunFolder(config.out_path)
-        if overwrite:
-            check_accelerator(config)  # Before anything is deleted.
-        self._lock = self.folder.claim(config, self.task.data_digest, overwrite)
-        self.saved = SavedModel(self.folder.model)
+        with status(console, "reading the data"):  # Bad data leaves the folder untouched.
+            self.task = find_task(config.task).task(config)
+            if is_new(config, overwrite):
+                check_limits(config, self.task.spec)
+        self._claim = Claim(config, self.task.data_digest, overwrite)
         self._team = Team(config)
         for note in self.task.notes:
-            console.print(note, style="dim")
+            console.print(printable(note), style="dim")
+
+    @property
+    def folder(self) -> RunFolder:
+        return self._claim.folder
+
+    @property
+    def saved(self) -> SavedModel:
+        return SavedModel(self.folder.model)
 
     def close(self) -> None:
         """Ends the training processes, and lets others use the folder."""
         self._team.close()
-        self._lock.release()
+        self._claim.release()
 
     def run(self) -> Metrics:
         """All the stages that apply to the model."""
-        self.fit()
+        self._fit()
         if self.config.mechanism.has_landmarks:
-            self.fix_landmarks()
+            self._fix_landmarks()
         return self.evaluate()
 
     def fit(self) -> None:
         """Trains the base model, and fine-tunes it as it is."""
+        self._fit()
+        self._claim.commit()
+
+    def _fit(self) -> None:
         variant = self.config.mechanism.variant
         if not self._already_trained(variant):
             self._finetune(variant, self._base_network())
 
     def fix_landmarks(self) -> None:
         """Fixes the base model's landmarks with k-means, and fine-tunes that."""
-        config = self.config
-        if not config.mechanism.has_landmarks:
-            self.console.print(f"--model {config.model} has no landmarks to fix.")
+        if not self.config.mechanism.has_landmarks:
+            self.console.print(f"--model {self.config.model} has no landmarks to fix.")
             return
+        self._fix_landmarks()
+        self._claim.commit()
+
+    def _fix_landmarks(self) -> None:
         self._require_fit()
-        for variant in (FIXED, TRAINABLE) if config.trainable_landmarks else (FIXED,):
+        for variant in self.config.variants[1:]:
             if self._already_trained(variant):
                 continue
             network = self._base_network().eval()
@@ -95,23 +113,28 @@ class Pipeline:
             variant: self._finetuner(variant, self._saved_network(variant))
             for variant in self.saved.variants(self.config)
         }
-        if isinstance(self.task, OnlineTask):
-            metrics = self._test_online(self.task, learners)
-        else:
-            metrics = self._test_offline(self.task, learners)
+        with telling_of_compiling():
+            if isinstance(self.task, OnlineTask):
+                metrics = self._test_online(self.task, learners)
+            else:
+                metrics = self._test_offline(self.task, learners)
         for variant, learner in learners.items():
             metrics[variant]["validation_loss"] = learner.validation_loss()
             metrics[variant]["updates"] = self.config.steps + self.config.finetune_steps
 
         write_json(self.folder.metrics, metrics)
+        self._claim.commit()
         self.console.print(metrics_table(metrics))
-        self.console.print(self.task.caption, style="dim")
+        self.console.print(printable(self.task.caption), style="dim")
         lines = [f"Scores: {self.folder.metrics}"]
         for path in sorted(self.folder.plots.glob("[!.]*")):
             lines.append(f"{'Plot' if path.suffix == '.png' else 'Also'}:   {path}")
         lines += [f"Model:  co_nystrom_lightning.load({str(self.folder.path)!r})"]
-        self.console.print("\n".join(lines), soft_wrap=True)  # A path must stay in one piece.
+        self._print_paths(*lines)
         return metrics
+
+    def _print_paths(self, *lines: str) -> None:
+        self.console.print("\n".join(map(printable, lines)), soft_wrap=True)  # Each in one piece.
 
     def _test_online(self, task: OnlineTask, learners: Mapping[str, Learner]) -> Metrics:
         metrics: Metrics = {}
@@ -120,14 +143,14 @@ class Pipeline:
             online = stream_test_split(learner, task.test_episodes(learner.context), self.console)
             answers[variant] = online.answers
             metrics[variant] = task.score(online.answers) | online.metrics()
-        with self.console.status("baselines"):
+        with status(self.console, "scoring the baselines"):
             for name, (answers[name], settings) in task.baselines().items():
                 metrics[name] = task.score(answers[name]) | settings
         task.plot(answers, list(learners)[-1], self.folder.plots)
         return metrics
 
     def _test_offline(self, task: OfflineTask, learners: Mapping[str, Learner]) -> Metrics:
-        with self.console.status("testing"), torch.no_grad():
+        with status(self.console, "testing"), torch.no_grad():
             plots = self.folder.plots
             metrics = {name: task.test(name, one.network, plots) for name, one in learners.items()}
             return metrics | task.baselines()
@@ -135,7 +158,7 @@ class Pipeline:
     def _fit_landmarks(self, network: nn.Module, trainable: bool = False) -> None:
         rng, seed = np.random.default_rng(self.config.seed), self.config.seed
         clips = [self.task.training_batch(rng).inputs for _ in range(_KMEANS_BATCHES)]
-        with self.console.status("k-means for the landmarks"):
+        with status(self.console, "fitting the landmarks with k-means"):
             fit_landmarks(self.task.trained_part(network), clips, seed=seed, trainable=trainable)
 
     def _saved_network(self, variant: str) -> nn.Module:
@@ -168,7 +191,7 @@ class Pipeline:
     def _already_trained(self, variant: str) -> bool:
         trained = variant in self.saved.variants(self.config)
         if trained:
-            self.console.print(f"Already trained: {self.saved.weights(variant)}")
+            self._print_paths(f"Already trained: {self.saved.weights(variant)}")
         return trained
 
     def _require_fit(self) -> None:

@@ -25,10 +25,16 @@ def score_names(row: Mapping[str, float]) -> list[str]:
     return [name for name in row if name not in _NOT_SCORES]
 
 
-def metrics_table(metrics: Metrics) -> Table:
-    """One row per model and baseline: the task's scores, then what streaming cost."""
+def metrics_table(metrics: Metrics, headings: Mapping[str, str] | None = None) -> Table:
+    """One row per model and baseline: the scores, then what streaming cost.
+
+    Args:
+        metrics: The rows.
+        headings: The scores to show, each with its heading. By default the task's own.
+    """
     first = next(iter(metrics.values()))
-    columns = {name: (name, 1.0, ".4f") for name in score_names(first)}
+    headings = headings or {name: name for name in score_names(first)}
+    columns = {name: (heading, 1.0, ".4f") for name, heading in headings.items()}
     columns |= {name: column for name, column in _COSTS.items() if name in first}
     table = Table("", box=box.SIMPLE_HEAD, collapse_padding=True)
     for heading, *_ in columns.values():

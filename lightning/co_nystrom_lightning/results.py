@@ -1,7 +1,6 @@
 """A Markdown table of many runs, with the mean and the spread over their seeds."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,16 +9,29 @@ from typing import Any, NamedTuple
 
 from .errors import UsageError
 from .folder import RunFolder
+from .markdown import escaped
 from .report import Metrics, score_names
-from .storage import read_json, write_text
 from .tasks import TASKS, find_task
 
-__all__ = ["plot_results", "replace_table", "results_table"]
+__all__ = ["plot_results", "results_table"]
 
 # Keys that choose a row or a repeat of it. Any other that differs goes into the row's label.
 _UNLABELLED = {"task", "model", "seed", "trainable_landmarks", "accelerator"}
 
 _Row = dict[str, float]
+
+
+class _Label(NamedTuple):
+    """What a row is, and each key in which its runs depart from most, with its value."""
+
+    names: tuple[str, ...]
+    keys: tuple[str, ...]
+
+    def plain(self) -> str:
+        return ", ".join([*self.names, *self.keys])
+
+    def markdown(self) -> str:
+        return ", ".join([*(f"`{name}`" for name in self.names), *map(escaped, self.keys)])
 
 
 class _Run(NamedTuple):
@@ -32,18 +44,12 @@ class _Run(NamedTuple):
 def results_table(paths: Iterable[Path]) -> str:
     """One row per model and baseline, from the evaluated runs in and under `paths`."""
     runs = _read_runs(paths)
-    baselines: dict[str, dict[int, _Row]] = {}
-    for run in runs:
-        for name, row in run.metrics.items():
-            if "updates" not in row:
-                baselines.setdefault(f"`{name}`", {}).setdefault(run.settings["seed"], row)
-
     models = _model_rows(runs).items()
     rows = {label: [run.metrics[name] for run, name in repeats] for label, repeats in models}
     scores = score_names(next(iter(rows.values()))[0])
-    rows |= {label: list(seeds.values()) for label, seeds in baselines.items()}
+    rows |= _baseline_rows(runs, scores)
     headings = ["Row", *scores, "Validation loss", "Step, µs", "State, kB", "Updates", "Seeds"]
-    body = [[label, *_cells(repeats, scores)] for label, repeats in rows.items()]
+    body = [[label.markdown(), *_cells(repeats, scores)] for label, repeats in rows.items()]
     # A task that does not stream has no step time and no state.
     columns = [column for column in zip(headings, *body, strict=True) if any(column[1:])]
     first, *others = zip(*columns, strict=True)
@@ -59,39 +65,18 @@ def plot_results(paths: Iterable[Path], file: Path) -> None:
         able = ", ".join(name for name, entry in TASKS.items() if entry.comparison)
         raise UsageError(f"--plot draws runs of {able}, and these are of {task}")
     rows = {
-        label.replace("`", ""): [(RunFolder(run.path), name) for run, name in repeats]
+        label.plain(): [(RunFolder(run.path), name) for run, name in repeats]
         for label, repeats in _model_rows(runs).items()
     }
     draw(rows, file)
-
-
-def replace_table(readme: Path, name: str | None, table: str) -> None:
-    """Puts `table` between `<!-- table NAME -->` and `<!-- end table -->`.
-
-    Without a name, the file must have just one such pair.
-    """
-    try:
-        text = readme.read_bytes().decode()
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{readme} is not UTF-8 text") from error
-    pairs = re.finditer(
-        r"<!-- table\b *(.*?) *-->((?:(?!<!-- table\b)[\s\S])*?)<!-- end table -->", text
-    )
-    found = [pair for pair in pairs if name in (None, pair[1])]
-    if len(found) != 1:
-        raise UsageError(
-            f"{readme} must have `<!-- table {name or 'NAME'} -->` and then `<!-- end table -->` "
-            f"once, not {len(found)} times: --name picks among several"
-        )
-    block = f"\n\n{table}\n\n".replace("\n", "\r\n" if "\r\n" in text else "\n")
-    write_text(readme.resolve(), text[: found[0].start(2)] + block + text[found[0].end(2) :])
 
 
 def _read_runs(paths: Iterable[Path]) -> list[_Run]:
     """In the order of the task's models."""
     folders: dict[Path, RunFolder] = {}
     for path in paths:
-        inside = (RunFolder(file.parent) for file in sorted(path.rglob("run.json")))
+        found = (RunFolder(file.parent) for file in sorted(path.rglob("run.json")))
+        inside = (one.current for one in found if one != RunFolder(one.path.parent).draft)
         evaluated = {folder.path.resolve(): folder for folder in inside if folder.metrics.exists()}
         if not evaluated:
             raise UsageError(f"{path} holds no run with a metrics.json: `co-nystrom run` makes one")
@@ -105,42 +90,61 @@ def _read_runs(paths: Iterable[Path]) -> list[_Run]:
 
 
 def _read_run(folder: RunFolder) -> _Run:
-    manifest = read_json(folder.manifest)
-    try:
-        config = find_task(manifest["config"]["task"]).config.from_dict(manifest["config"])
-        data_digest = str(manifest["data_digest"]).partition("+")[0]
-    except (KeyError, TypeError) as error:
-        raise UsageError(f"{folder.manifest} is damaged: {error!r}") from error
+    config, data_digest = folder.read()
     try:
         stored = json.loads(folder.metrics.read_bytes())
         metrics = {name: {k: float(v) for k, v in row.items()} for name, row in stored.items()}
         metrics[config.mechanism.variant]["updates"]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UsageError(f"{folder.metrics} is damaged: `co-nystrom evaluate` renews it") from error
-    return _Run(folder.path, data_digest, config.settings(), metrics)
+    return _Run(folder.path, str(data_digest).partition("+")[0], config.settings(), metrics)
 
 
-def _model_rows(runs: Sequence[_Run]) -> dict[str, list[tuple[_Run, str]]]:
+def _model_rows(runs: Sequence[_Run]) -> dict[_Label, list[tuple[_Run, str]]]:
     """By its label, each trained row's repeats: a run for each seed, and the variant in it."""
-    models: dict[str, dict[int, tuple[_Run, str]]] = {}
+    models: dict[_Label, dict[int, tuple[_Run, str]]] = {}
     for run in runs:
         for name in (name for name, row in run.metrics.items() if "updates" in row):
-            names = [f"`{word}`" for word in dict.fromkeys([run.settings["model"], name])]
-            seeds = models.setdefault(", ".join([*names, *_unusual_keys(run, runs)]), {})
+            names = tuple(dict.fromkeys([run.settings["model"], name]))
+            seeds = models.setdefault(_Label(names, _unusual_keys(run, runs)), {})
             other, _ = seeds.setdefault(run.settings["seed"], (run, name))
             if other is not run:
                 raise UsageError(f"{other.path} and {run.path} are the same run: leave one out")
     return {label: list(seeds.values()) for label, seeds in models.items()}
 
 
-def _unusual_keys(run: _Run, runs: Sequence[_Run]) -> list[str]:
-    """Each key in which the run departs from most runs, with its value."""
-    return [
+def _baseline_rows(runs: Sequence[_Run], scores: Sequence[str]) -> dict[_Label, list[_Row]]:
+    """A baseline has a row for each set of keys that changes what it scores."""
+    found: dict[str, dict[tuple[str, ...], dict[int, _Row]]] = {}
+    for run in runs:
+        keys = _unusual_keys(run, runs)
+        for name in (name for name, row in run.metrics.items() if "updates" not in row):
+            seeds = found.setdefault(name, {}).setdefault(keys, {})
+            seeds.setdefault(run.settings["seed"], run.metrics[name])
+
+    rows: dict[_Label, list[_Row]] = {}
+    for name, groups in found.items():
+        cells = {keys: tuple(_cells([*seeds.values()], scores)) for keys, seeds in groups.items()}
+        if len(set(cells.values())) == 1:
+            groups = {(): next(iter(groups.values()))}
+        kept: list[tuple[str, ...]] = []
+        for keys in sorted(groups, key=len):
+            # A reader takes the row that has the most of a model's keys, and no other key.
+            within = [other for other in kept if set(other) < set(keys)]
+            closest = [other for other in within if len(other) == len(within[-1])]
+            if not closest or any(cells[other] != cells[keys] for other in closest):
+                kept.append(keys)
+        rows |= {_Label((name,), keys): [*groups[keys].values()] for keys in kept}
+    return rows
+
+
+def _unusual_keys(run: _Run, runs: Sequence[_Run]) -> tuple[str, ...]:
+    return tuple(
         f"{key} {value}"
         for key, value in run.settings.items()
         if key not in _UNLABELLED
         and str(value) != Counter(str(other.settings[key]) for other in runs).most_common(1)[0][0]
-    ]
+    )
 
 
 def _cells(repeats: Sequence[_Row], scores: Sequence[str]) -> list[str]:

@@ -13,6 +13,7 @@ from torch import nn
 
 from .config import RunConfig
 from .errors import UsageError, unknown
+from .folder import RunFolder
 from .storage import FORMAT_VERSION, atomic, check_version, read_json, write_json
 from .tasks import find_task
 from .tasks.predictor import Predictor
@@ -30,6 +31,9 @@ class SavedModel:
     def find(cls, path: str | os.PathLike[str]) -> Self:
         """The model of a run folder, or the folder itself if it is a model's."""
         saved = cls(Path(path).expanduser())
+        for run in RunFolder(saved.path), RunFolder(saved.path.parent):
+            if saved.path in (run.path, run.model) and run.current != run:
+                return cls(run.current.model)
         return saved if saved.description.exists() else cls(saved.path / "model")
 
     @property
@@ -41,7 +45,7 @@ class SavedModel:
 
     def variants(self, config: RunConfig) -> list[str]:
         """Those that have finished training. The last is the one to deploy."""
-        return [name for name in config.mechanism.variants if self.weights(name).exists()]
+        return [name for name in config.variants if self.weights(name).exists()]
 
     def save(
         self, variant: str, network: nn.Module, config: RunConfig, spec: Mapping[str, Any]
@@ -74,6 +78,8 @@ class SavedModel:
         if variant is not None and variant not in variants:
             raise unknown("variant", variant, variants)
         load_weights(predictor.network, self.weights(variant or variants[-1]))
+        if read_json(self.description) != description:
+            raise UsageError(f"{self.path} was replaced while it was being loaded: try again")
         predictor.network.eval()
         return predictor
 

@@ -93,7 +93,8 @@ def refused(capsys):
     def refused(*arguments):
         capsys.readouterr()
         assert main([str(argument) for argument in arguments]) == 2
-        (line,) = capsys.readouterr().err.splitlines()
+        *progress, line = capsys.readouterr().err.splitlines()
+        assert all(said.endswith("...") for said in progress)
         assert line.startswith("error: ")
         return line
 

@@ -161,7 +161,7 @@ def test_ctrl_c_says_how_to_resume(flags, monkeypatch, capsys):
         "co_nystrom_lightning.cli.commands.run", Mock(side_effect=KeyboardInterrupt)
     )
     assert main(["run", "forecast", *flags]) == 130
-    assert ("without --overwrite" in capsys.readouterr().err) == bool(flags)
+    assert "The same command resumes" in capsys.readouterr().err
 
 
 def test_bench_passes_on_its_flags(monkeypatch):

@@ -61,7 +61,8 @@ def test_two_processes_killed_and_resumed_train_as_one_on_both_batches(
         capture_output=True,
         text=True,
     )
-    assert (killed.returncode, killed.stderr) == (-signal.SIGKILL, "")
+    assert killed.returncode == -signal.SIGKILL
+    assert all(line.endswith("...") for line in killed.stderr.splitlines())
     assert main(["run", str(out)]) == 0
     assert "Resuming trainable from update 4" in capsys.readouterr().out
     assert not multiprocessing.active_children()

@@ -1,9 +1,11 @@
 """`co-nystrom table`."""
 
+import html
 import json
 from pathlib import Path
 
 import pytest
+from markdown_it import MarkdownIt
 
 from co_nystrom_lightning.cli import main
 
@@ -12,14 +14,16 @@ README = (
 )
 
 
-def write_run(name, rows, digest="0", **keys):
+def write_run(name, rows, digest="0", linear=0.3, **keys):
     folder = Path("runs", name)
     folder.mkdir(parents=True)
     manifest = {"format_version": 1, "data_digest": digest, "config": {"task": "forecast", **keys}}
     (folder / "run.json").write_text(json.dumps(manifest))
     costs = {"step_p50_us": 20, "state_bytes": 1500, "validation_loss": 0.25, "updates": 550}
     metrics = {name: {"mse": mse, **costs} for name, mse in rows.items()}
-    (folder / "metrics.json").write_text(json.dumps(metrics | {"linear": {"mse": 0.3, "lags": 9}}))
+    (folder / "metrics.json").write_text(
+        json.dumps(metrics | {"linear": {"mse": linear, "lags": 9}})
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -74,3 +78,28 @@ def test_mistakes_leave_the_file_alone(refused):
     Path("runs/a/metrics.json").write_text("{}")
     assert "metrics.json is damaged" in refused("table", "runs", *into)
     assert Path("README.md").read_text() == README
+
+
+def test_runs_that_forecast_something_else_have_their_own_baselines(capsys):
+    write_run("e", {"window": 0.2}, linear=0.4, model="window", horizon=48)
+    write_run("f", {"window": 0.2}, linear=0.4, model="window", horizon=48, width=16)
+    write_run("g", {"window": 0.2}, linear=0.5, model="window", target=["temp"])
+    assert main(["table", "runs"]) == 0
+    rows = [line.split(" | ")[:2] for line in capsys.readouterr().out.splitlines()]
+    assert [row for row in rows if "linear" in row[0]] == [
+        ["| `linear`", "0.3000"],
+        ["| `linear`, horizon 48", "0.4000"],
+        [r"| `linear`, target \['temp'\]", "0.5000"],
+    ]
+
+
+@pytest.mark.parametrize(
+    "name", ["a|b", r"a\|b", "*a* __b__ `c` ~~d~~", "[a](b) <b>&amp;", "<!-- end table -->", "$a$"]
+)
+def test_a_name_stays_text(name, capsys):
+    write_run("e", {"window": 0.2}, model="window", time=f"{name}\x1b\n")
+    assert main(["table", "runs"]) == 0
+    page = (
+        MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(capsys.readouterr()[0])
+    )
+    assert rf"</code>, time {html.escape(name)}\x1b\n</td>" in page

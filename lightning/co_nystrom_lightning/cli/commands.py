@@ -13,9 +13,12 @@ from rich.console import Console
 from ..config import RunConfig
 from ..demo import DEFAULT_OUT, prepare_demo
 from ..errors import UsageError
-from ..results import plot_results, replace_table, results_table
+from ..limits import check_limits, is_new
+from ..markdown import replace_table
+from ..results import plot_results, results_table
 from ..tables import TableOptions
 from ..tasks import find_task
+from ..terminal import status
 from .flags import Flags
 from .sources import parse_run
 
@@ -86,13 +89,14 @@ def sweep(arguments: Sequence[str]) -> None:
     add("--landmarks", metavar="M", type=int, nargs="+", default=[2, 4, 8, 16, 32])
     given = flags.parse(arguments)
     config, _ = parse_run("evaluate", [given["folder"]], starts_run=False)
-    if (config.task, config.model) != ("detect", "window"):
+    if not config.can_sweep:
         raise UsageError(f"{given['folder']} must be a run of detect with --model window")
     for count in given["landmarks"]:  # The config refuses a bad count before any work is done.
-        replace(config, model="nystrom", landmarks=count)
-    from ..tasks.detect.sweep import Sweep
-
-    with closing(Sweep(config, _console())) as pipeline:
+        check_limits(replace(config, model="nystrom", landmarks=count, batch_size=1))
+    console = _console()
+    with status(console, "loading torch and Lightning"):
+        from ..tasks.detect.sweep import Sweep
+    with closing(Sweep(config, console)) as pipeline:
         pipeline.sweep(sorted(set(given["landmarks"])))
 
 
@@ -132,7 +136,9 @@ def _console() -> Console:
 
 
 def _pipeline(config: RunConfig, overwrite: bool) -> closing[Pipeline]:
+    if is_new(config, overwrite):
+        check_limits(config)
     console = _console()
-    with console.status("loading torch and Lightning"):
+    with status(console, "loading torch and Lightning"):
         from ..pipeline import Pipeline
     return closing(Pipeline(config, console, overwrite))

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ from importlib.metadata import version
 from pkgutil import resolve_name
 
 from ..errors import UsageError, unknown
+from ..terminal import say
+from .stopping import stopped_by_sigterm
 
 __all__ = ["COMMANDS", "main"]
 
@@ -29,6 +32,7 @@ COMMANDS = {
     "bench": "time the attention modules against their peers",
 }
 _MODULES = {"stream": "serving", "generate": "generating", "export": "serving"}
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory")  # torch's words
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,14 +47,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         if name not in COMMANDS:
             raise unknown("command", name, COMMANDS)
         module = _MODULES.get(name, "commands")
-        resolve_name(f"{__package__}.{module}:{name.replace('-', '_')}")(arguments[1:])
+        with stopped_by_sigterm():
+            resolve_name(f"{__package__}.{module}:{name.replace('-', '_')}")(arguments[1:])
     except KeyboardInterrupt:
-        unless = ", without --overwrite," if "--overwrite" in arguments else ""
-        advice = "" if name in _MODULES else f" The same command{unless} resumes a run."
-        print(f"Interrupted.{advice}", file=sys.stderr)
+        say("Interrupted." if name in _MODULES else "Interrupted. The same command resumes a run.")
         return 128 + signal.SIGINT
-    except (UsageError, OSError) as error:  # Any other is a fault of ours, and keeps its traceback.
-        print("error:", *str(error).split(), file=sys.stderr)
+    except (UsageError, OSError) as error:
+        say(f"error: {' '.join(str(error).split())}")
+        return 2
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
+            raise  # A fault of ours keeps its traceback.
+        say("error: out of memory: use less data, or lower --batch-size, --window or --width")
         return 2
     return 0
 

@@ -28,7 +28,8 @@ def parse_run(command: str, arguments: Sequence[str], starts_run: bool) -> tuple
     """
     # The source says which task it is, and so which flags there are.
     has_source = bool(arguments) and not arguments[0].startswith("-")
-    keys = _read_source(arguments[0] if has_source else "forecast")
+    source = arguments[0] if has_source else "forecast"
+    keys = _read_source(source)
     cls = find_task(keys.pop("task")).config
 
     recipes = ", ".join(name for name in shipped_recipes() if name.startswith(f"{cls.task}/"))
@@ -43,7 +44,9 @@ def parse_run(command: str, arguments: Sequence[str], starts_run: bool) -> tuple
         )
     given = flags.parse(arguments[has_source:])
     overwrite = given.pop("overwrite", False)
-    keys = flags.parse_keys(keys, where=arguments[0]) | given
+    if source.lower() not in TASKS and Path(source).expanduser().is_dir() and not overwrite:
+        keys = {**cls.earlier, **keys}  # `--out NEW` repeats the run as it was.
+    keys = flags.parse_keys(keys, where=source) | given
 
     if not starts_run:
         located = cls(**{key: keys[key] for key in ("data", "out", "model") if key in keys})
@@ -51,6 +54,9 @@ def parse_run(command: str, arguments: Sequence[str], starts_run: bool) -> tuple
         del stored["task"]
         keys = flags.parse_keys(stored, where=str(located.out_path)) | keys
     config = cls(**keys)
+    if not overwrite and (out := RunFolder(config.out_path).current).has_first_defaults():
+        begun = out.read()[0].settings()  # The command that began the run must still resume it.
+        config = cls(**{key: begun[key] for key in cls.earlier if key in begun} | keys)
     if (config.needs_data or config.data is not None) and not config.data_path.exists():
         raise UsageError(f"{config.data_path} does not exist: check --data")
     if overwrite and "out" not in given:
@@ -96,8 +102,7 @@ def _find_recipe(path: Path) -> Path:
 
 
 def _read_folder(path: Path) -> dict[str, Any]:
-    folder = RunFolder(path)
+    folder = RunFolder(path).current
     if not folder.manifest.exists():
         raise UsageError(f"{path} holds no run: `co-nystrom run` or `fit` starts one")
-    keys = read_config_file(folder.config)
-    return {**find_task(keys["task"]).config.earlier, **keys, "out": str(path)}
+    return {**read_config_file(folder.config), "out": str(path)}

@@ -1,7 +1,7 @@
 """Everything that touches Lightning."""
 
 from .learner import Learner, Phase
-from .loops import check_accelerator, quiet, stream_test_split
+from .loops import quiet, stream_test_split
 from .team import Team
 
-__all__ = ["Learner", "Phase", "Team", "check_accelerator", "quiet", "stream_test_split"]
+__all__ = ["Learner", "Phase", "Team", "quiet", "stream_test_split"]

@@ -1,6 +1,7 @@
 """Runs a `Learner` under a Lightning `Trainer` that prints nothing of its own."""
 
 import logging
+import os
 import signal
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,14 +12,14 @@ from typing import Any
 import pytorch_lightning as pl
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
-from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from rich.console import Console
 
 from ..config import RunConfig
 from ..errors import UsageError
 from ..online import OnlinePass
 from ..tasks.base import Episode
-from .checkpoints import AtomicCheckpoint, read_checkpoint
+from .checkpoints import AtomicCheckpoint, LocalFiles, read_checkpoint
 from .learner import HOST_WARNING, Learner, loader
 from .progress import TrainingProgress, progress_bar
 from .ranks import Rank
@@ -75,18 +76,12 @@ def stream_test_split(
     steps = sum(episode.inputs.shape[1] for episode in episodes)
     with quiet(), progress_bar(console, f"stream {learner.phase.name}", steps) as update:
         trainer = _trainer("cpu", enable_checkpointing=False, inference_mode=False)
-
-        def on_steps(steps: int) -> None:
-            if trainer.received_sigterm:  # Lightning catches it, but acts only between episodes.
-                raise SIGTERMException
-            update(advance=steps, note="")
-
         update(note="loading kernels", refresh=True)
         learner.online = OnlinePass(
             learner.network,
             episodes[0].inputs[:, 0].shape,
             learner.config.mechanism.causal,
-            on_steps,
+            lambda steps: update(advance=steps, note=""),
         )
         trainer.test(learner, loader(episodes), verbose=False)
     return learner.online
@@ -102,12 +97,14 @@ def _trainer(
     accelerator: str, devices: int = 1, rank: Rank | None = None, **options: Any
 ) -> pl.Trainer:
     try:
-        return pl.Trainer(
+        trainer = pl.Trainer(
             accelerator=accelerator,
             devices=devices,
             # A static graph may have parameters that the loss does not reach.
             strategy="auto" if devices == 1 else DDPStrategy(static_graph=True),
-            plugins=[rank or LightningEnvironment()],  # One machine, even inside a SLURM job.
+            # One machine, even inside a SLURM job.
+            plugins=[rank or LightningEnvironment(), LocalFiles()],
+            default_root_dir=os.devnull,  # There, Lightning would load any hpc_ckpt_N.ckpt.
             use_distributed_sampler=False,  # Each process validates on the whole split.
             logger=False,
             enable_progress_bar=False,
@@ -117,12 +114,16 @@ def _trainer(
         )
     except (MisconfigurationException, ValueError) as error:
         raise UsageError(f"--accelerator {accelerator}: {error}") from error
+    # Its handler of SIGTERM loses one that comes late in a loop, and upsets the processes' turns.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    return trainer
 
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Mutes Lightning's tips, and gives the signals that it catches their usual meaning."""
+    """Mutes Lightning's tips, and gives Ctrl-C, which it catches, its usual meaning."""
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    on_interrupt = signal.getsignal(signal.SIGINT)
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.ERROR)
@@ -131,10 +132,9 @@ def quiet() -> Iterator[None]:
             warnings.filterwarnings("ignore", module=r"(pytorch_lightning|lightning_fabric)\.")
             warnings.filterwarnings("ignore", HOST_WARNING)
             yield
-    except SIGTERMException:
-        raise SystemExit(128 + signal.SIGTERM) from None  # Lightning's own would exit with 0.
     except SystemExit as error:
         if isinstance(error.__context__, KeyboardInterrupt):
+            signal.signal(signal.SIGINT, on_interrupt)  # Lightning would ignore it from here on.
             raise KeyboardInterrupt from None
         raise
     finally:

@@ -9,6 +9,7 @@ import pytorch_lightning as pl
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from ..terminal import if_slow
 from .learner import Learner
 
 __all__ = ["TrainingProgress", "progress_bar"]
@@ -27,7 +28,10 @@ def progress_bar(console: Console, title: str, total: int, done: int = 0) -> Ite
         TextColumn("{task.fields[note]}"),
     )
     # Drawn from this thread: rich's own would take the GIL in the middle of a timed step.
-    with Progress(*columns, console=console, auto_refresh=False) as progress:
+    with (
+        Progress(*columns, console=console, auto_refresh=False) as progress,
+        if_slow(console, title),
+    ):
         bar = progress.add_task(title, total=total, completed=done, note="")
         drawn = time.monotonic()
 

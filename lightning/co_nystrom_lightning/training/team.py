@@ -21,6 +21,7 @@ from co_nystrom import CoNystromAttention
 from ..config import RunConfig
 from ..errors import UsageError
 from ..tasks import find_task
+from ..terminal import status
 from .learner import Learner, Phase, weights_of
 from .loops import check_accelerator, resume, train
 from .ranks import Rank
@@ -53,7 +54,7 @@ class Team:
             place = Path(folder) / "ranks"
             job = _Job(learner.phase, weights_of(network), parameters, checkpoint, place)
             try:
-                with console.status("waiting for the other processes"):
+                with status(console, "waiting for the other processes"):
                     self._start()
                     for _, pipe in self._others:
                         pipe.send_bytes(pickle.dumps(job))  # `send` would use shared memory.
@@ -99,7 +100,8 @@ class Team:
 
 def _serve(config: RunConfig, index: int, pipe: Connection) -> None:
     """Takes jobs until the first process has gone. Each empty message says "ready"."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the first process to answer.
+    for stop in (signal.SIGINT, signal.SIGTERM):  # These are for the first process to answer.
+        signal.signal(stop, signal.SIG_IGN)
     task = find_task(config.task).task(config)
     try:
         pipe.send_bytes(b"")

@@ -165,10 +165,13 @@ def test_a_sweep_replaces_exact_attention_and_resumes(machine, exact, capsys):
     assert list(rows) == ["window", "continual 4", "fixed 4"]
     assert rows["window"]["mAP"] == pytest.approx(exact.metrics["window"]["mAP"], abs=1e-5)
     assert rows["fixed 4"]["mAP"] > 0.85
+    loss = exact.metrics["window"]["validation_loss"]
+    assert rows["window"]["validation_loss"] == pytest.approx(loss, abs=1e-4)
+    assert f"{rows['fixed 4']['validation_loss']:.4f}" in capsys.readouterr().out
     assert len({row["state_bytes"] for row in rows.values()}) == 3
     assert (out / "plots" / "landmarks.png").exists()
 
     assert main(["sweep", str(out), "--landmarks", "9"]) == main(["sweep", str(machine.out)]) == 2
-    too_many, not_exact = capsys.readouterr().err.splitlines()
+    *_, too_many, not_exact = capsys.readouterr().err.splitlines()
     assert "at most --window 8" in too_many
     assert "--model window" in not_exact

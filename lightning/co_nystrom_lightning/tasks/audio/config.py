@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 from ...class_folders import LabelSource, check_shares
-from ...config import RunConfig
+from ...config import Memory, RunConfig
 from ...mechanisms import MECHANISMS, Mechanism, encoder
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ class AudioConfig(RunConfig):
     """
 
     task = "audio"
+    earlier = MappingProxyType({"speed_jitter": 0.1})
     mechanisms = MECHANISMS | {
         "retroactive": Mechanism(_retroactive, "retroactive", has_landmarks=True, causal=False)
     }
@@ -54,7 +57,7 @@ class AudioConfig(RunConfig):
     hop_ms: float = 10.0
     frames_per_step: int = 2
     kernel_size: int = 3
-    speed_jitter: float = 0.1
+    speed_jitter: float = 0.0
     gain_jitter: float = 6.0
 
     window: int = 32
@@ -76,3 +79,14 @@ class AudioConfig(RunConfig):
         self._require("frame_ms", fits, f"from --hop-ms {self.hop_ms:g} to 10000")
         self._require("speed_jitter", 0 <= self.speed_jitter <= 1, "from 0 to 1")
         self._require("gain_jitter", 0 <= self.gain_jitter <= 60, "from 0 to 60")
+
+    @property
+    def plots(self) -> list[str]:
+        return ["audio.png"]
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        frames = self.frames_per_step
+        # Short clips share a row, so a batch is at least a few steps of each, and one whole row.
+        tokens = max(8, 2 * self.window // self.batch_size)
+        samples = int(self.batch_size * tokens * frames * self.frame_ms * 8)
+        return self._memory(tokens, self.mels * frames * self.kernel_size, data=samples)

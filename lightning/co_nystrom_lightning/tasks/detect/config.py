@@ -1,9 +1,11 @@
 """The config keys of `detect`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from types import MappingProxyType
+from typing import Any
 
-from ...config import RunConfig
+from ...config import Memory, RunConfig
 from ...tables import TableOptions
 
 __all__ = ["DetectConfig"]
@@ -21,6 +23,7 @@ class DetectConfig(TableOptions, RunConfig):
         blank_is_background: Take a table's rows without a label for background. Otherwise they
             are left out of the loss and the scores.
         exclude: Columns of a table that the model must not see.
+        trust_inputs: Keep a column that tells the label, since it is known when the model runs.
         split: Training, validation and test, in order: three shares, or three counts of a
             table's rows or of a folder's tables.
         holdout: The share of HAPT's training users, or of THUMOS14's training videos, that
@@ -34,12 +37,13 @@ class DetectConfig(TableOptions, RunConfig):
     """
 
     task = "detect"
-    earlier = MappingProxyType({"screen": False})
+    earlier = MappingProxyType({"screen": False, "one_series": True, "trust_inputs": True})
 
     target: str | None = None
     background: str | None = None
     blank_is_background: bool = False
     exclude: list[str] = field(default_factory=list)
+    trust_inputs: bool = False
     split: list[float] = field(default_factory=lambda: [0.7, 0.1, 0.2])
     holdout: float = 0.2
     features: list[str] = field(default_factory=list)
@@ -56,3 +60,16 @@ class DetectConfig(TableOptions, RunConfig):
     @property
     def table_options(self) -> TableOptions:
         return TableOptions(**{f.name: getattr(self, f.name) for f in fields(TableOptions)})
+
+    @property
+    def plots(self) -> list[str]:
+        return ["timeline.png", *(["landmarks.png", "landmarks.json"] if self.can_sweep else [])]
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        tokens, channels = 4 * self.window, self.stride * sum(spec.get("vectors", {"": 1}).values())
+        inputs, classes = channels * self.kernel_size, len(spec.get("classes", ()))
+        return self._memory(tokens, inputs, classes, data=2 * self.batch_size * tokens * channels)
+
+    @property
+    def can_sweep(self) -> bool:
+        return self.model == "window"

@@ -6,23 +6,33 @@ Training with many moving landmarks is slow, so all points start from the one ex
                   └─ k-means, fine-tune ─── fixed, for each m
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from torch import nn
 
 from ...mechanisms import FIXED
-from ...online import OnlinePass
+from ...online import OnlinePass, telling_of_compiling
 from ...pipeline import Pipeline
 from ...report import Metrics, metrics_table
 from ...storage import write_json
+from ...terminal import status
+from ..base import Episode
+from .clips import Clip
 from .config import DetectConfig
 from .network import build_network
 from .sweep_plot import plot_sweep
 from .task import DetectTask
 
 __all__ = ["Sweep"]
+
+_HEADINGS = {
+    "validation_loss": "validation\nloss",
+    "mAP": "test\nmAP",
+    "accuracy": "test\naccuracy",
+}
 
 
 class Sweep(Pipeline):
@@ -34,18 +44,18 @@ class Sweep(Pipeline):
     def sweep(self, counts: Sequence[int]) -> None:
         self.fit()
         base, exact = self._base_network(), self._saved_network("window")
-        rows: Metrics = {"window": self._measure(exact)}
-        for count in counts:
-            moving = self._measure(self._with_landmarks(exact, count))
-            rows[f"continual {count}"] = moving | {"landmarks": count}
-            rows[f"{FIXED} {count}"] = self._measure(self._fixed(base, count)) | {
-                "landmarks": count
-            }
+        with telling_of_compiling():
+            rows: Metrics = {"window": self._measure("window", exact)}
+            for count in counts:
+                moving, fixed = self._with_landmarks(exact, count), self._fixed(base, count)
+                for name, network in (f"continual {count}", moving), (f"{FIXED} {count}", fixed):
+                    rows[name] = self._measure(name, network) | {"landmarks": count}
         plot = self.folder.plots / "landmarks.png"
         write_json(plot.with_suffix(".json"), rows)
         plot_sweep(rows, plot)
-        self.console.print(metrics_table(rows))
-        self.console.print(f"Scores: {plot.with_suffix('.json')}\nPlot:   {plot}", soft_wrap=True)
+        self.console.print(metrics_table(rows, _HEADINGS))
+        self.console.print("Choose by the validation loss.", style="dim")
+        self._print_paths(f"Scores: {plot.with_suffix('.json')}", f"Plot:   {plot}")
 
     def _with_landmarks(self, trained: nn.Module, count: int) -> nn.Module:
         config = replace(self.config, model="nystrom", landmarks=count)
@@ -60,10 +70,27 @@ class Sweep(Pipeline):
         self._train(self._finetuner(name, network))
         return network.eval()
 
-    def _measure(self, network: Any) -> dict[str, float]:
-        episodes = self.task.test_episodes(network.receptive_field)
-        # No comparison with `forward`, which costs as much as training would.
-        online = OnlinePass(network, episodes[0].inputs[:, 0].shape, causal=False)
-        for episode in episodes:
-            online.feed(episode)
-        return self.task.score(online.answers) | online.metrics()
+    def _measure(self, name: str, network: Any) -> dict[str, float]:
+        with status(self.console, f"streaming {name}"):
+            test = _streamed(network, self.task.test_episodes(network.receptive_field))
+            loss = self._validation_loss(network)
+        return {"validation_loss": loss} | self.task.score(test.answers) | test.metrics()
+
+    def _validation_loss(self, network: Any) -> float:
+        sizes = self.config.stride, network.receptive_field, self.config.window
+        clips = [Clip.covering(recording, *sizes) for recording in self.task.corpus.validation]
+        online = _streamed(network, (Episode(clip.inputs(), clip.context) for clip in clips))
+        losses = [
+            self.task.loss(answer[None], clip.counts()[None, :, clip.context :])
+            for answer, clip in zip(online.answers, clips, strict=True)
+        ]
+        return float(sum(total for total, _ in losses) / sum(count for _, count in losses))
+
+
+def _streamed(network: nn.Module, episodes: Iterable[Episode]) -> OnlinePass:
+    """Never calls `forward`, which costs as much as training would."""
+    first = next(others := iter(episodes))
+    online = OnlinePass(network, first.inputs[:, 0].shape, causal=False)
+    for episode in chain([first], others):
+        online.feed(episode)
+    return online

@@ -1,8 +1,9 @@
-"""The sweep's plot: mAP against step time."""
+"""The sweep's plot: the validation loss and the test's mAP against step time."""
 
 from pathlib import Path
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
@@ -19,14 +20,25 @@ _CURVES = {
 
 def plot_sweep(rows: Metrics, path: Path) -> None:
     """Draws the row `window`, and a curve through the rows `fixed m` and `continual m`."""
-    figure = Figure(figsize=(7.5, 4.5), layout="constrained")
-    axes = figure.subplots()
+    figure = Figure(figsize=(11, 4.5), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    _draw(left, rows, "validation_loss")
+    left.set_ylabel("validation loss")
+    left.set_title("To choose by. Each point is named by its landmarks", loc="left")
+    _draw(right, rows, "mAP")
+    right.set_ylabel("test mAP, %")
+    right.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}")
+    figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", frameon=False)
+    save_png(figure, path, dpi=110)
+
+
+def _draw(axes: Axes, rows: Metrics, score: str) -> None:
     exact = rows["window"]
-    axes.axhline(exact["mAP"], color="0.6", lw=0.8, ls="--")
-    axes.plot(exact["step_p50_us"], exact["mAP"], "k*", ms=12, label="window: exact attention")
+    axes.axhline(exact[score], color="0.6", lw=0.8, ls="--")
+    axes.plot(exact["step_p50_us"], exact[score], "k*", ms=12, label="window: exact attention")
     for kind, label in _CURVES.items():
         curve = [row for name, row in rows.items() if name.startswith(kind)]
-        points = [(row["step_p50_us"], row["mAP"]) for row in curve]
+        points = [(row["step_p50_us"], row[score]) for row in curve]
         (line,) = axes.plot(*zip(*points, strict=True), "o-", label=label)
         style: dict[str, Any] = {
             "textcoords": "offset points",
@@ -36,14 +48,10 @@ def plot_sweep(rows: Metrics, path: Path) -> None:
         for i, (row, point) in enumerate(zip(curve, points, strict=True)):
             place = (-4, -11 if i else 5)  # The first two points may coincide.
             axes.annotate(f"{row['landmarks']:.0f}", point, place, ha="right", **style)
-    axes.set_title("Each point is named by its number of landmarks", loc="left")
-    axes.set(xscale="log", xlabel="median step, µs", ylabel="test mAP, %")
-    axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}")
+    axes.set(xscale="log", xlabel="median step, µs")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.margins(0.1)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", frameon=False)
-    save_png(figure, path, dpi=110)

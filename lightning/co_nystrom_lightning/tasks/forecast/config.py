@@ -1,9 +1,11 @@
 """The config keys of `forecast`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from types import MappingProxyType
+from typing import Any
 
-from ...config import RunConfig
+from ...config import Memory, RunConfig
 from ...tables import TableOptions
 
 __all__ = ["ForecastConfig"]
@@ -25,7 +27,7 @@ class ForecastConfig(TableOptions, RunConfig):
     """
 
     task = "forecast"
-    earlier = MappingProxyType({"lookback": 0, "screen": False})
+    earlier = MappingProxyType({"lookback": 0, "screen": False, "one_series": True})
 
     target: list[str] = field(default_factory=list)
     horizon: int = 24
@@ -44,3 +46,12 @@ class ForecastConfig(TableOptions, RunConfig):
     @property
     def table_options(self) -> TableOptions:
         return TableOptions(**{f.name: getattr(self, f.name) for f in fields(TableOptions)})
+
+    @property
+    def plots(self) -> list[str]:
+        return ["forecast.png"]
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        targets = len(spec.get("targets", self.target)) or 1  # Each is an input too, with a flag.
+        inputs = 2 * targets * self.kernel_size
+        return self._memory(4 * self.window, inputs, targets * self.horizon)

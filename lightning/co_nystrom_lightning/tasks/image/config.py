@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
+from ...config import Memory
 from ...mechanisms import Mechanism
 from .keys import PictureConfig
 
@@ -47,6 +50,7 @@ class ImageConfig(PictureConfig):
     """
 
     task = "image"
+    earlier = MappingProxyType({"flip": True})
     mechanisms = _MECHANISMS
 
     model: str = "ns1"
@@ -57,3 +61,12 @@ class ImageConfig(PictureConfig):
     weight_decay: float = 0.05
     validate_every: int = 200
     seed: int = 0
+
+    @property
+    def plots(self) -> list[str]:
+        return ["spectrum.png"]
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        return self._memory(
+            self.patches, 3 * self.patch**2, data=3 * self.batch_size * self.size**2
+        )

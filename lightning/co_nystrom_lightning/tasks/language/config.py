@@ -1,10 +1,11 @@
 """The config keys of `language`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from ...class_folders import check_shares
-from ...config import RunConfig
+from ...config import Memory, RunConfig
 from .models import MODELS
 
 __all__ = ["LanguageConfig", "Unit"]
@@ -20,6 +21,7 @@ class LanguageConfig(RunConfig):
     """Language.
 
     Attributes:
+        encoding: The files' text encoding, such as cp1251. By default Unicode or Windows-1252.
         unit: What a token is. Words are what lies between spaces. A line end is a token too.
         vocabulary: The most tokens that the model knows. Rarer ones become <unk>.
         split: Shares of training, validation and test, for the splits that the data lacks.
@@ -36,6 +38,7 @@ class LanguageConfig(RunConfig):
     mechanisms = MODELS
     left_out = frozenset({"finetune_steps", "trainable_landmarks"})
 
+    encoding: str | None = None
     unit: Unit = "words"
     vocabulary: int = 10_000
     split: list[float] = field(default_factory=lambda: list(SHARES))
@@ -68,3 +71,12 @@ class LanguageConfig(RunConfig):
     def clip_length(self) -> int:
         """Tokens in a training clip."""
         return self.segments * self.window
+
+    @property
+    def plots(self) -> list[str]:
+        return ["language.png"]
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        vocabulary = len(spec.get("tokens", ()))
+        inputs = vocabulary + (0 if "crt" in self.model else self.width * self.kernel_size)
+        return self._memory(self.clip_length, inputs, min(vocabulary, self.candidates))

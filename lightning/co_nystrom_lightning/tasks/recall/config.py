@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ...config import RunConfig
+from ...config import Memory, RunConfig
 from ...errors import UsageError
 from ...mechanisms import MECHANISMS, Mechanism, encoder
 
@@ -74,3 +75,12 @@ class RecallConfig(RunConfig):
     def opening(self) -> int:
         """The first steps of a stream, among which its cues lie."""
         return self.window + 2 * self.load
+
+    @property
+    def plots(self) -> list[str]:
+        return ["recall.png", "recall.json"]
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        steps, channels = self.opening + self.segments * self.window, 2 * self.load + self.values
+        data = (self.test_streams + self.batch_size) * steps * (channels + 4)
+        return self._memory(steps, channels, self.values, data=data)

@@ -1,11 +1,13 @@
 """The config keys of `text`."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from ...class_folders import LabelSource
+from ...config import Memory
 from ...errors import UsageError
 from .attention import AttentionConfig
 from .start import read_start
@@ -22,6 +24,7 @@ class TextConfig(AttentionConfig):
     Attributes:
         data: Class folders of text files, a table, or a folder of train and test tables.
             Without it, ListOps is generated.
+        encoding: The files' text encoding, such as cp1251. By default Unicode or Windows-1252.
         text: The table's columns of text, which are joined. By default a usual name decides.
         target: The table's column of labels. By default a usual name decides.
         labels: Where a file's class comes from: its folder, or the start of its name.
@@ -43,6 +46,7 @@ class TextConfig(AttentionConfig):
     needs_data = False
 
     data: str | None = None
+    encoding: str | None = None
     text: list[str] = field(default_factory=list)
     target: str | None = None
     labels: LabelSource = "auto"
@@ -91,6 +95,7 @@ class TextConfig(AttentionConfig):
         for keys in (keys for name, keys in own.items() if name != source):
             self._refuse(keys, source)
         if source == "ListOps":
+            self._refuse(["encoding"], source)
             self._require("window", self.window >= 16, "at least 16 for ListOps")
 
     @property
@@ -103,3 +108,6 @@ class TextConfig(AttentionConfig):
     def settings(self) -> dict[str, Any]:
         """With the earlier run's name, and not its path."""
         return super().settings() | {"start_from": self.start_from and Path(self.start_from).name}
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        return self._memory(min(self.window, 64))  # Documents may be far shorter than the window.

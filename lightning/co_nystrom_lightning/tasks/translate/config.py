@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ...config import RunConfig
+from ...config import Memory, RunConfig
 from ...mechanisms import Mechanism
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class TranslateConfig(RunConfig):
     Attributes:
         data: A folder of line-aligned files, or one file of source sentences.
         translations: The file that is aligned with --data, if that is a file.
+        encoding: The files' text encoding, such as cp1251. By default Unicode or Windows-1252.
         source: How the names of a folder's source files end, as in train.de.
         target: How the names of their translations end.
         test_set: Part of the name of the test files to use, if a folder has several.
@@ -64,6 +66,7 @@ class TranslateConfig(RunConfig):
     left_out = frozenset({"window", "trainable_landmarks", "finetune_steps"})
 
     translations: str | None = None
+    encoding: str | None = None
     source: str = "de"
     target: str = "en"
     test_set: str | None = None
@@ -104,3 +107,10 @@ class TranslateConfig(RunConfig):
 
     def settings(self) -> dict[str, Any]:
         return {key: value for key, value in super().settings().items() if key != "translations"}
+
+    @property
+    def plots(self) -> list[str]:
+        return ["translations.txt", *(["speed.json"] if self.model == "abc" else [])]
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        return self._memory(tokens=16, layers=self.layers + self.decoder_layers)  # Short sentences.

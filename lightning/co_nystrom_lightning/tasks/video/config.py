@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from ...config import Memory
 from ...mechanisms import Mechanism
 from ..image.keys import PictureConfig
 
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from torch import nn
 
 __all__ = ["VideoConfig"]
+
+_ORDERS = ("anticlockwise", "clockwise", "shuffled")  # The classes of generated clips.
 
 
 def _block(memory: bool, config: VideoConfig) -> nn.Module:
@@ -78,3 +82,13 @@ class VideoConfig(PictureConfig):
         else:
             self._refuse(["labels"], "a run without --data")
             self._require("flip", not self.flip, "off, since a mirror swaps the generated classes")
+
+    @property
+    def plots(self) -> list[str]:
+        clips = [f"clips/test/{order}/{scene}.mp4" for order in _ORDERS for scene in (0, 1)]
+        return ["clips.png", *(clips if self.data is None else [])]
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        generated = len(_ORDERS) * self.scenes // 4 if self.data is None else 0  # A byte a number.
+        data = 3 * self.size**2 * self.frames * (self.batch_size + generated)
+        return self._memory(self.frames * self.patches, 3 * self.patch**2, data=data)

@@ -1,15 +1,18 @@
 """The config keys of `warm_start`."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from ...config import Memory
 from ..text.attention import ATTENTIONS, AttentionConfig
 
 __all__ = ["WarmStartConfig"]
 
 _MECHANISMS = {name: ATTENTIONS[name] for name in ("exact", "nystrom", "abc")}
+_SHAPE = frozenset({"width", "heads", "layers", "feedforward"})  # The pretrained model sets them.
 
 
 @dataclass(kw_only=True)
@@ -18,6 +21,7 @@ class WarmStartConfig(AttentionConfig):
 
     Attributes:
         data: A text file, or a folder with files such as train.txt, valid.txt and test.txt.
+        encoding: The files' text encoding, such as cp1251. By default Unicode or Windows-1252.
         pretrained: A DistilBERT, BERT or RoBERTa: its name on the Hugging Face hub, or its folder.
         train: The weights that learn: those of attention, or all.
         control_gain: Scales the random control of abc. At 1, every slot starts near the mean of
@@ -35,9 +39,10 @@ class WarmStartConfig(AttentionConfig):
 
     task = "warm_start"
     mechanisms = _MECHANISMS
-    left_out = AttentionConfig.left_out | {"width", "heads", "layers", "feedforward"}
+    left_out = AttentionConfig.left_out | _SHAPE
 
     data: str | None = None
+    encoding: str | None = None
     pretrained: str = "distilbert/distilbert-base-uncased"
     train: Literal["attention", "all"] = "attention"
     control_gain: float = 32.0
@@ -68,3 +73,8 @@ class WarmStartConfig(AttentionConfig):
     def settings(self) -> dict[str, Any]:
         """With the model's name, and not its path. The run's digest covers its weights."""
         return super().settings() | {"pretrained": Path(self.pretrained).name}
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        shape = spec.get("shape", {})
+        sizes = {key: shape[key] for key in _SHAPE if key in shape}
+        return replace(self, **sizes)._memory(self.window)
