@@ -17,6 +17,7 @@ layers: 2
 feedforward: 192
 dropout: 0.1
 
+speed_jitter: 0.1
 batch_size: 32
 steps: 1150  # 50 passes over 720 clips
 weight_decay: 0.0001

@@ -2,4 +2,5 @@
 # Ten spoken digits at 8 kHz. A step is 20 ms, and the window of 32 steps holds most words whole.
 task: audio
 mels: 24
+speed_jitter: 0.1  # A digit is the same at another pitch.
 learning_rate: 0.012

@@ -12,6 +12,7 @@ layers: 12
 feedforward: 768
 dropout: 0.1
 
+flip: true
 shift: 0.125
 batch_size: 128
 steps: 70000  # 200 passes over 44,400 images
