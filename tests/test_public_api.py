@@ -111,7 +111,7 @@ def test_the_list_is_what_the_manual_shows(tmp_path):
     assert sorted(shown - listed()) == [], "run this file to list what is meant to be public"
 
     # Each of these has a namesake in the manual, but is not shown itself.
-    assert not manual.shows("co_nystrom.CoPositionalEncoding.table")
+    assert not manual.shows("co_nystrom.deploy.Tokens.channels")
     assert not manual.shows("co_nystrom.freeze(seed=0)")
     assert not manual.shows("load(audio).block")
     assert not manual.shows("load(video).push(0: samples)")
