@@ -23,10 +23,10 @@ def test_scaling_comes_from_the_training_split(configure, frame):
 
 
 def test_a_target_that_would_overflow_the_loss_is_named(configure, frame):
-    frame.iloc[300, 0] = 9.9e37
-    with pytest.raises(UsageError, match=r"'load' holds 9.9e\+37.*--missing 9.9e\+37"):
+    frame.iloc[300:320, 0] = 7e20  # It lasts, so it is no faulty reading.
+    with pytest.raises(UsageError, match=r"'load' holds 7e\+20.*--missing 7e\+20"):
         ForecastTask(configure(frame))
-    assert np.nanmax(ForecastTask(configure(frame, missing=["9.9e+37"])).series.values) < 10
+    assert np.nanmax(ForecastTask(configure(frame, missing=["7e+20"])).series.values) < 10
 
 
 def test_each_row_is_trained_on_the_rows_after_it_within_its_split(configure):

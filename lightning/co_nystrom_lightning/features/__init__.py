@@ -4,6 +4,7 @@ from .calendar import CYCLES
 from .columns import Column
 from .encoder import RowEncoder
 from .feed import RowFeed
+from .screen import screen_tables
 from .splits import Splits
 
-__all__ = ["CYCLES", "Column", "RowEncoder", "RowFeed", "Splits"]
+__all__ = ["CYCLES", "Column", "RowEncoder", "RowFeed", "Splits", "screen_tables"]

@@ -2,32 +2,55 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
-__all__ = ["Column"]
+from .fence import Fence, is_constant
 
+__all__ = ["LIMIT", "Column"]
+
+# In standard deviations. A wilder value would overflow float32 inside the network.
+LIMIT = 1e4
+_LEAST_LIMIT = 10.0
 _MOST_CATEGORIES = 16
 _OTHER = -1.0
 
 
 @dataclass(frozen=True)
 class Column:
-    """A numeric column with its scaling, or a text column with its commonest values."""
+    """A numeric column with its scaling, or a text column with its commonest values.
+
+    Attributes:
+        fence: Learnt from the training split, if that was screened.
+        limit: The most standard deviations that a token shows, if it is less than `LIMIT`.
+    """
 
     name: str
     mean: float = 0.0
     scale: float = 1.0
     categories: list[str] = field(default_factory=list)
+    fence: Fence | None = None
+    limit: float | None = None
+
+    @staticmethod
+    def varies(cells: np.ndarray, is_screened: bool) -> bool:
+        """Whether numbers give a scale. If they are not screened, every difference is real."""
+        return not is_constant(cells) if is_screened else len(set(cells[np.isfinite(cells)])) > 1
 
     @classmethod
-    def of_numbers(cls, name: str, cells: np.ndarray) -> Self:
+    def of_numbers(cls, name: str, cells: np.ndarray, fence: Fence | None, is_target: bool) -> Self:
         """Standardises by `cells`, which must hold a number. A constant keeps its unit."""
         known = cells[np.isfinite(cells)]
-        varies = known.min() < known.max()
-        return cls(name, float(known.mean()), float(known.std()) if varies else 1.0)
+        mean = float(known.mean())
+        scale = float(known.std()) if cls.varies(known, fence is not None) else 1.0
+        if fence is None or is_target:
+            return cls(name, mean, scale, fence=fence)
+        # Weights that were learnt on a narrow range say nothing about a value far outside it.
+        limit = max(_LEAST_LIMIT, 2 * float(np.abs(known - mean).max()) / scale)
+        return cls(name, mean, scale, fence=fence, limit=limit)
 
     @classmethod
     def of_text(cls, name: str, cells: np.ndarray) -> Self | None:
@@ -37,6 +60,20 @@ class Column:
         if len(counts) < 2 or 2 * sum(n for _, n in commonest) < counts.total():
             return None
         return cls(name, categories=[text for text, _ in commonest])
+
+    def to_dict(self) -> dict[str, Any]:
+        stored = asdict(self) | {"fence": self.fence and list(self.fence)}
+        return {key: value for key, value in stored.items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        fence = Fence(*stored["fence"]) if "fence" in stored else None
+        return cls(**{**stored, "fence": fence})
+
+    @property
+    def first_fence(self) -> Fence:
+        """The one that a live stream starts with."""
+        return self.fence or Fence.of_spread(self.mean, self.scale)
 
     def read(self, cells: np.ndarray) -> np.ndarray:
         """Standardised values or category numbers, with NaN for a missing cell.

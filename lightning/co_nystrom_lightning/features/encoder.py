@@ -1,19 +1,16 @@
 """Rows to tokens: last seen values, missing flags, categories and the calendar."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from .calendar import CYCLES, calendar_features, usable_cycles
-from .columns import Column
+from .calendar import CYCLES, HARMONICS, calendar_features, usable_cycles
+from .columns import LIMIT, Column
+from .fence import Fence
 
-__all__ = ["LIMIT", "RowEncoder"]
-
-# In standard deviations. A wilder value would overflow float32 inside the network.
-LIMIT = 1e4
+__all__ = ["RowEncoder"]
 
 
 class RowEncoder:
@@ -33,34 +30,54 @@ class RowEncoder:
         self.cycles = list(cycles)
         self.periods = np.array([CYCLES[name].total_seconds() for name in cycles])
         self._numeric = sum(not column.categories for column in columns)
+        self.limits = np.array([column.limit or LIMIT for column in columns[: self._numeric]])
         flags = [(i, code) for i, c in enumerate(columns) for code in range(len(c.categories))]
         self._flag_columns, self._flag_codes = np.array(flags, dtype=int).reshape(-1, 2).T
 
     @classmethod
-    def fit(cls, training: pd.DataFrame, keep: Collection[str] = ()) -> Self:
-        """Learns from the training rows. Of the columns that never vary, it reads only `keep`."""
+    def fit(
+        cls,
+        training: pd.DataFrame,
+        keep: Collection[str] = (),
+        fences: Mapping[str, Fence] | None = None,
+    ) -> Self:
+        """Learns from the training rows.
+
+        Args:
+            training: The rows, without their faulty readings.
+            keep: Columns that are read even if they never vary, and at any level.
+            fences: From `screen_tables`.
+        """
         numbers, texts = [], []
-        for name, cells in training.items():
+        for name in training.columns:
+            cells = training[name]
             if not pd.api.types.is_numeric_dtype(cells):
-                texts.append(Column.of_text(str(name), cells.to_numpy(object)))
-            elif cells.nunique() > 1 or name in keep:
-                numbers.append(Column.of_numbers(str(name), cells.to_numpy(np.float64)))
+                texts.append(Column.of_text(name, cells.to_numpy(object)))
+                continue
+            values, fence = cells.to_numpy(np.float64), (fences or {}).get(name)
+            if name in keep or Column.varies(values, fence is not None):
+                numbers.append(Column.of_numbers(name, values, fence, name in keep))
         times = training.index
         cycles = usable_cycles(times) if isinstance(times, pd.DatetimeIndex) else []
         return cls([*numbers, *filter(None, texts)], cycles)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"columns": [asdict(column) for column in self.columns], "cycles": self.cycles}
+        return {"columns": [column.to_dict() for column in self.columns], "cycles": self.cycles}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        return cls([Column(**column) for column in stored["columns"]], stored["cycles"])
+        return cls([Column.from_dict(column) for column in stored["columns"]], stored["cycles"])
 
     @property
     def size(self) -> int:
         """Channels of a token."""
         clock = np.zeros(1, "datetime64[s]")
         return len(self.encode(self.nothing_seen()[None], clock, self.nothing_seen())[0])
+
+    @property
+    def calendar_size(self) -> int:
+        """How many of them, at the end, are the calendar."""
+        return 2 * len(HARMONICS) * len(self.cycles)
 
     def index(self, name: str) -> int:
         """A column's place in `read`'s result and, if it is numeric, in a token."""
@@ -93,7 +110,7 @@ class RowEncoder:
         else:
             newest = np.maximum.accumulate(~missing * np.arange(1, len(values) + 1)[:, None])
             held = np.take_along_axis(np.vstack([last, values]), newest, axis=0)
-        numbers = np.minimum(np.maximum(held[:, : self._numeric], -LIMIT), LIMIT)
+        numbers = np.minimum(np.maximum(held[:, : self._numeric], -self.limits), self.limits)
         numbers[np.isnan(numbers)] = 0
         flags = held.take(self._flag_columns, axis=1) == self._flag_codes
         parts = [numbers, flags, missing]

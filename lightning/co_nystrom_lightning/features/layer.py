@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from ..tables.cells import NumberReader
 from .calendar import A_MONDAY, HARMONICS
-from .encoder import LIMIT
 from .feed import RowFeed
+from .fence import MARKERS, OVERFLOW, PATIENCE
 
 __all__ = ["RowLayer"]
 
@@ -22,14 +22,15 @@ _ORIGIN = float(A_MONDAY.astype("datetime64[s]").astype(np.int64))
 class RowLayer(co.CoModule, nn.Module):
     """Float64 rows `(streams, inputs)` to the float32 tokens that a `RowFeed` makes of them.
 
-    Its state is the part of the last token that a missing cell holds.
+    Its state is the part of the last token that a missing cell holds, and for each numeric column
+    how far its fence has moved down and up, and how many far readings have just come.
 
     Attributes:
         inputs: The name and the kind of each input, in order, as JSON values.
     """
 
-    _state_shape = 1
-    _dynamic_state_inds = (True,)
+    _state_shape = 2
+    _dynamic_state_inds = (True, True)
 
     def __init__(self, feed: RowFeed) -> None:
         nn.Module.__init__(self)
@@ -55,6 +56,8 @@ class RowLayer(co.CoModule, nn.Module):
             _doubles([marker if marker in own else np.nan for own in self._markers])
             for marker in sorted(set().union(*self._markers))
         ]
+        self._fences = _doubles([column.first_fence for column in numbers]).reshape(-1, 3).T
+        self._limits = _doubles(feed.encoder.limits.tolist())
         self._periods = _doubles(feed.encoder.periods.tolist())
 
     def describe(self) -> dict[str, Any]:
@@ -62,7 +65,7 @@ class RowLayer(co.CoModule, nn.Module):
         meaning = (
             "(streams, columns) in float64, one row per step. A number is in its column's own "
             "units. A category is its place in `categories`, or -1 for any other text. NaN is a "
-            "missing cell, and so is a number in `missing`."
+            "missing cell, and so is a number in `missing`, or one far from its column's others."
         )
         described = {"columns": self.inputs, "missing": sorted(set().union(*self._markers))}
         time, step = self._feed.format.time, self._feed.step
@@ -89,8 +92,12 @@ class RowLayer(co.CoModule, nn.Module):
         texts = torch.full((cells.shape[1] - self._numbers,), torch.nan, dtype=torch.float64)
         for markers in self._marked:
             known = known & (cells != torch.cat([markers, texts]))
+        accepted, moved = self._screen(
+            cells[:, : self._numbers], known[:, : self._numbers], prev_state and prev_state[1]
+        )
+        known = torch.cat([accepted, known[:, self._numbers :]], 1)
         picked = values[:, self._sources]
-        numbers = picked[:, : self._numbers].float().clamp(-LIMIT, LIMIT)
+        numbers = picked[:, : self._numbers].maximum(-self._limits).minimum(self._limits).float()
         new = torch.cat([numbers, (picked[:, self._numbers :] == self._codes).float()], 1)
         old = torch.zeros_like(new) if prev_state is None else prev_state[0]
         held = torch.where(known[:, self._sources], new, old)
@@ -101,7 +108,24 @@ class RowLayer(co.CoModule, nn.Module):
             # Only the share of a turn goes to float32: not every runtime has a float64 cosine.
             angles = (turns - turns.floor()).float() * (2 * torch.pi)
             parts.append(torch.cat([angles.sin(), angles.cos()], 2).flatten(1))
-        return torch.cat(parts, 1), (held,)
+        return torch.cat(parts, 1), (held, moved)
+
+    def _screen(self, cells: Tensor, known: Tensor, state: Any) -> tuple[Tensor, Tensor]:
+        """`Screen.take`: which cells are accepted, and the next state `(streams, 3, numbers)`."""
+        zero = torch.zeros_like(cells)
+        down, up, run = (zero, zero, zero) if state is None else state.unbind(1)
+        first_low, first_high, reach = self._fences
+        low, high = first_low - down, first_high + up
+        beyond = torch.maximum(low - cells, cells - high)
+        listed = (cells[..., None] == _doubles(sorted(MARKERS))).float().sum(2) > 0
+        listed = listed | (cells.abs() >= _doubles([OVERFLOW]))
+        marker = listed & ((cells < 10 * low.minimum(zero)) | (beyond > (high - low) / 2))
+        waits = known & ~marker & (beyond > reach * (high - low)) & (run < PATIENCE)
+        accepted = known & ~marker & ~waits
+        down = torch.where(accepted, down.maximum(first_low - cells), down)
+        up = torch.where(accepted, up.maximum(cells - first_high), up)
+        run = torch.where(accepted, zero, run + waits.double())
+        return accepted, torch.stack([down, up, run], 1)
 
     def forward(self, input: Tensor) -> Tensor:
         """A clip `(streams, inputs, T)`, as a new stream."""

@@ -76,7 +76,9 @@ class VectorDetector(Predictor):
         return {"time": None, **labelled(self._classes, logits)}
 
     def follow(self, chunks: Iterable[bytes], report: Report) -> Iterator[Answer | None]:
-        return answer_items(chunks, report, lambda line: self.step(parse_line(line)), "frame")
+        return answer_items(
+            chunks, report, lambda line: self.step(parse_line(line)), "frame", keeper=self
+        )
 
     def exportable(self) -> Exportable:
         softmax = co.Lambda(nn.Softmax(1), takes_time=False)

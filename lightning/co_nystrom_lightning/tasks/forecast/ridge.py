@@ -2,140 +2,131 @@
 
 Many are fitted on the training split. They differ in how far they look back, in whether they
 work relative to the recent mean (which follows a drifting series), in whether they also read
-the network's newest token (every column, and the calendar), and in whether all targets share
+the network's newest token (the other columns, and the calendar), and in whether all targets share
 their weights. The validation split chooses each one's penalty. For the `linear` baseline it
 also chooses how many of the best to average: near-ties there are common, and betting on one makes
 a weaker baseline. The network starts from the best of those that are one filter for all targets.
+
+One target is in memory at a time. Its own weights are not kept, but solved for again if chosen.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from scipy.linalg import cho_factor, cho_solve
 
+from .designs import Design, Moments, related_channels
 from .series import Series
 
 __all__ = ["Fit", "candidates", "fit_lookback", "ridge"]
 
 _PENALTIES = (10.0, 1.0, 1e-1, 1e-2, 1e-3, 1e-5)  # Per training example.
 _LOOKBACKS = (24, 96, 336, 672)  # Whole days or weeks, at the usual steps.
-_MOST_EXAMPLES = 30_000
 _MOST_AVERAGED = 4
-
-# Per target: regressors `(origins, D)`, and the level `(origins, 1)` that they are relative to.
-_Designs = list[tuple[np.ndarray, np.ndarray]]
-
-
-class _Moments(NamedTuple):
-    gram: np.ndarray  # (targets, D, D)
-    cross: np.ndarray  # (targets, D, horizon)
-    examples: np.ndarray  # (targets, 1, 1)
 
 
 class Fit(NamedTuple):
-    """One regression. Its weights act on `[1, past values, token]`, or on the first two."""
+    """One regression for each target."""
 
     error: float  # On the validation split.
-    lookback: int
-    centred: bool
-    weights: np.ndarray  # (targets, D, horizon)
-    is_filter: bool  # Whether all targets share the weights, and read just their own past.
+    penalty: float
+    designs: list[Design]
+    shared: np.ndarray | None  # The weights on `[1, past values]`, if all targets have the same.
+
+    @property
+    def lookback(self) -> int:
+        return self.designs[0].lookback
 
     def as_filter(self) -> tuple[np.ndarray, np.ndarray]:
-        """Weights `(horizon, lookback)` on the plain values, and the bias."""
-        bias, weights = self.weights[0, 0], self.weights[0, 1:].T
+        """The shared weights `(horizon, lookback)` on the plain values, and the bias."""
+        assert self.shared is not None
+        bias, weights, centred = self.shared[0], self.shared[1:].T, self.designs[0].centred
         # W·(x − mean) + mean is linear in x too.
-        return weights + self.centred * (1 - weights.sum(1, keepdims=True)) / self.lookback, bias
+        return weights + centred * (1 - weights.sum(1, keepdims=True)) / self.lookback, bias
 
 
 def candidates(series: Series, window: int) -> list[Fit]:
     """Every form of regression, at each of the usual lookbacks."""
     longest = max(1, min(max(_LOOKBACKS), len(series.splits.train) // 4))
-    lookbacks = sorted({min(n, longest) for n in (window, *_LOOKBACKS)})
-    return [fit for lookback in lookbacks for fit in fit_lookback(series, lookback)]
+    return fit_lookback(series, *sorted({min(n, longest) for n in (window, *_LOOKBACKS)}))
 
 
-def fit_lookback(series: Series, lookback: int) -> list[Fit]:
+def fit_lookback(series: Series, *lookbacks: int) -> list[Fit]:
     """Every form of regression on that many past values."""
-    return [fit for centred in (False, True) for fit in _fits(series, lookback, centred)]
+    channels = list(enumerate(related_channels(series)))
+    return [
+        fit
+        for lookback in lookbacks
+        for centred in (False, True)
+        for fit in _fits([Design(series, k, lookback, centred, own) for k, own in channels])
+    ]
 
 
 def ridge(series: Series, fits: Sequence[Fit]) -> tuple[np.ndarray, dict[str, float]]:
     """The baseline's test forecasts, `(targets, horizon, origins)`, and what validation chose."""
     best = sorted(fits, key=lambda fit: fit.error)[:_MOST_AVERAGED]
-
-    def averages(split: range) -> Iterator[np.ndarray]:
-        total: np.ndarray = np.zeros(())
-        for count, fit in enumerate(best, 1):
-            designs = _designs(series, split, fit.lookback, fit.centred)
-            total = total + _predict(designs, fit.weights)
-            yield total / count
-
-    chosen = int(np.argmin([_error(series, mean) for mean in averages(series.splits.validation)]))
-    forecast = next(mean for i, mean in enumerate(averages(series.splits.test)) if i == chosen)
+    _, validation, test = series.splits
+    counts = np.arange(1, len(best) + 1, dtype=np.float32)[:, None, None]
+    errors, forecasts = np.zeros(len(best)), []
+    for target, truth in enumerate(series.truth(validation)):
+        solved = [(fit.designs[target], _weights(fit, target)) for fit in best]
+        on_validation, on_test = (
+            np.concatenate([d.forecasts(split, [w]) for d, w in solved]).cumsum(axis=0) / counts
+            for split in (validation, test)
+        )
+        errors += _errors(on_validation, truth)
+        forecasts.append(on_test)
+    chosen = int(errors.argmin())
+    forecast = np.stack([averages[chosen] for averages in forecasts])
     return forecast, {"averaged": chosen + 1, "lookback": best[0].lookback}
 
 
-def _fits(series: Series, lookback: int, centred: bool) -> Iterator[Fit]:
+def _fits(designs: list[Design]) -> list[Fit]:
     """The past alone, the past with the token, and shared weights, each at its best penalty."""
-    own = _moments(series, lookback, centred)
-    targets = len(own.gram)
-    forms = [(own, 1 + lookback), (own, own.gram.shape[-1])]
-    if targets > 1:
-        forms.append((_Moments(*(m.sum(axis=0, keepdims=True) for m in own)), 1 + lookback))
-    designs = _designs(series, series.splits.validation, lookback, centred)
-    for (gram, cross, count), size in forms:
-        is_filter = len(gram) == 1 and size == 1 + lookback
-        path: list[Fit] = []
-        for penalty in _PENALTIES:
-            system = gram[:, :size, :size] + penalty * count * np.eye(size)
-            weights = np.linalg.solve(system, cross[:, :size]).astype(np.float32)
-            weights = np.broadcast_to(weights, (targets, *weights.shape[1:]))
-            error = _error(series, _predict(designs, weights))
-            if len(path) > 1 and error > path[-1].error:
-                break  # Past the minimum: smaller penalties only overfit more.
-            path.append(Fit(error, lookback, centred, weights, is_filter))
-        yield min(path, key=lambda fit: fit.error)
+    series, size = designs[0].series, 1 + designs[0].lookback
+    validation = series.splits.validation
+    truths, alone = series.truth(validation), [d._replace(channels=d.channels[:0]) for d in designs]
+    own = np.zeros((len(_PENALTIES), 2))
+    gram, cross, examples = np.zeros((size, size)), np.zeros((size, series.horizon)), 0
+    for design, truth in zip(designs, truths, strict=True):
+        moments = design.moments()
+        gram += moments.gram[:size, :size]
+        cross += moments.cross[:size]
+        examples += moments.examples
+        weights = [w for penalty in _PENALTIES for w in _solve(moments, penalty, size, None)]
+        own += _errors(design.forecasts(validation, weights), truth).reshape(own.shape)
+
+    shared = [_solve(Moments(gram, cross, examples), penalty, None)[0] for penalty in _PENALTIES]
+    pairs = zip(alone, truths, strict=True)
+    errors = np.sum([_errors(d.forecasts(validation, shared), truth) for d, truth in pairs], axis=0)
+    fits = [_best(own[:, 0], alone), _best(own[:, 1], designs), _best(errors, alone, shared)]
+    return fits[len(designs) == 1 :]  # A single target's own weights are the shared ones.
 
 
-def _moments(series: Series, lookback: int, centred: bool) -> _Moments:
-    grams, crosses, counts = [], [], []
-    for target, values in enumerate(series.values[:, : series.splits.train.stop]):
-        known = ~np.isnan(values)
-        # All steps ahead share one Gram matrix, so it takes the origins whose horizon is best
-        # observed (whole, as a rule), and bridges any gap that is left in them.
-        seen = sliding_window_view(known, series.horizon)[lookback:].sum(axis=1)
-        enough = np.median(seen[seen > 0]) if seen.any() else 1
-        origins = lookback - 1 + np.flatnonzero(seen >= enough)
-        origins = origins[:: 1 + len(origins) // _MOST_EXAMPLES]
-        bridged = np.interp(np.arange(len(values)), np.flatnonzero(known), values[known])
-        x, level = _design(series, target, origins, lookback, centred)
-        grams.append(x.T @ x)
-        crosses.append(x.T @ (sliding_window_view(bridged, series.horizon)[origins + 1] - level))
-        counts.append([[max(1, len(origins))]])
-    return _Moments(np.stack(grams), np.stack(crosses), np.array(counts))
+def _best(errors: np.ndarray, designs: list[Design], shared: Sequence[np.ndarray] = ()) -> Fit:
+    """The penalty at the first minimum: smaller ones only overfit more."""
+    rises = (i for i in range(2, len(errors)) if errors[i] > errors[i - 1])
+    i = int(errors[: next(rises, len(errors))].argmin())
+    return Fit(float(errors[i]), _PENALTIES[i], designs, shared[i] if shared else None)
 
 
-def _design(
-    series: Series, target: int, origins: np.ndarray, lookback: int, centred: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Regressors `[1, past values, token]`, and the level that they are relative to."""
-    past = sliding_window_view(series.held[target], lookback)[origins - lookback + 1]
-    level = past.mean(axis=1, keepdims=True) * centred
-    return np.hstack([np.ones_like(level), past - level, series.tokens[:, origins].T]), level
+def _weights(fit: Fit, target: int) -> np.ndarray:
+    if fit.shared is not None:
+        return fit.shared
+    return _solve(fit.designs[target].moments(), fit.penalty, None)[0]
 
 
-def _designs(series: Series, split: range, lookback: int, centred: bool) -> _Designs:
-    origins = np.asarray(series.origins(split))
-    pairs = (_design(series, k, origins, lookback, centred) for k in range(len(series.targets)))
-    return [(x.astype(np.float32), level.astype(np.float32)) for x, level in pairs]
+def _solve(moments: Moments, penalty: float, *sizes: int | None) -> list[np.ndarray]:
+    """Weights on the first so many regressors, or on all. One Cholesky factor serves each size."""
+    system = moments.gram.copy()
+    system[np.diag_indices_from(system)] += penalty * moments.examples
+    factor, lower = cho_factor(system.T, overwrite_a=True, check_finite=False)
+    return [
+        cho_solve((factor[:n, :n], lower), moments.cross[:n], check_finite=False).astype(np.float32)
+        for n in sizes
+    ]
 
 
-def _predict(designs: _Designs, weights: np.ndarray) -> np.ndarray:
-    pairs = zip(designs, weights, strict=True)
-    return np.stack([w.T @ x[:, : len(w)].T + level.T for (x, level), w in pairs])
-
-
-def _error(series: Series, forecast: np.ndarray) -> float:
-    return float(np.nansum((forecast - series.truth(series.splits.validation)) ** 2))
+def _errors(forecasts: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    return np.nansum((forecasts - truth) ** 2, axis=(1, 2))

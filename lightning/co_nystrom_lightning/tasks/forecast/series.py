@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ...errors import UsageError
-from ...features import CYCLES, Column, RowEncoder, Splits
+from ...features import CYCLES, Column, RowEncoder, Splits, screen_tables
 from ...tables import Table
 from .config import ForecastConfig
 
@@ -16,6 +16,7 @@ __all__ = ["Series"]
 
 # In standard deviations. The squares of errors must add up in float32.
 _WILDEST = 1e12
+_MOST_COLUMNS = 2000
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Series:
     A forecast's *origin* is the newest row that it has seen; it covers the `horizon` rows after.
 
     Attributes:
+        table: Without its faulty readings.
         encoder: Fitted on the training split.
         targets: The columns to forecast.
         tokens: `(channels, rows)`.
@@ -34,6 +36,7 @@ class Series:
         seasons: The calendar's cycles, in rows.
     """
 
+    table: Table
     encoder: RowEncoder
     targets: list[Column]
     tokens: np.ndarray
@@ -46,12 +49,20 @@ class Series:
 
     @classmethod
     def of(cls, table: Table, config: ForecastConfig) -> Self:
-        frame = table.frame
-        splits = Splits.of(len(frame), config.split)
+        if table.frame.shape[1] > _MOST_COLUMNS:
+            raise UsageError(
+                f"forecast takes at most {_MOST_COLUMNS:,} columns, and {config.data} has "
+                f"{table.frame.shape[1]:,}: save those that you need in a file of their own"
+            )
+        splits = Splits.of(len(table.frame), config.split)
         _check_lengths(splits, config)
+        fences = None
+        if config.screen:
+            (table,), fences = screen_tables([table], [splits.train.stop])
+        frame = table.frame
         training = frame.iloc[: splits.train.stop]
         names = _target_names(table, training, config)
-        encoder = RowEncoder.fit(training, keep=names)
+        encoder = RowEncoder.fit(training, names, fences)
         axis = frame.index.to_numpy()
         cells = encoder.read(frame)
         tokens, _ = encoder.encode(cells, axis, encoder.nothing_seen())
@@ -68,6 +79,7 @@ class Series:
         step = (axis[-1] - axis[0]) / (len(axis) - 1)  # The mean, so a business week has 5.
         seasons = [round(CYCLES[name] / step) for name in encoder.cycles]
         return cls(
+            table=table,
             encoder=encoder,
             targets=[encoder.columns[place] for place in places],
             tokens=np.ascontiguousarray(tokens),
@@ -149,7 +161,7 @@ def _check_range(values: np.ndarray, targets: pd.DataFrame) -> None:
 def _target_names(table: Table, training: pd.DataFrame, config: ForecastConfig) -> list[str]:
     numeric = [str(name) for name in training.select_dtypes("number")]
     if not config.target:
-        varying = [name for name in numeric if training[name].nunique() > 1]
+        varying = [n for n in numeric if Column.varies(training[n].to_numpy(), config.screen)]
         if not varying:
             raise UsageError(
                 f"{config.data} has no numeric column that varies in the training split: "

@@ -36,9 +36,9 @@ class ForecastTask(OnlineTask):
     caption = "mse and mae are in the training split's standard deviations."
 
     def __init__(self, config: ForecastConfig) -> None:
-        table = read_table(config.data_path, config.table_options)
         self.config = config
-        self.series = series = Series.of(table, config)
+        self.series = series = Series.of(read_table(config.data_path, config.table_options), config)
+        table = series.table
         self.data_digest = digest(config.data_path)
         names = [column.name for column in series.targets]
         self._spec: dict[str, Any] = {
@@ -48,10 +48,11 @@ class ForecastTask(OnlineTask):
         used = {column.name for column in series.encoder.columns}
         unused = [str(name) for name in table.frame if name not in used]
         sizes = " / ".join(f"{len(rows):,}" for rows in series.splits)
+        shown = ", ".join(names) if len(names) <= 20 else f"{len(names):,} columns"
         self.notes = [
             *table.notes,
             *([f"Not used, as constant or free text: {', '.join(unused)}."] if unused else []),
-            f"Forecasting {', '.join(names)}, {config.horizon} steps ahead.",
+            f"Forecasting {shown}, {config.horizon} steps ahead.",
             f"Training / validation / test: {sizes} rows.",
         ]
         self._tokens = torch.from_numpy(series.tokens)
@@ -71,7 +72,7 @@ class ForecastTask(OnlineTask):
         if lookback == 0:
             return None
         fits = self._fits if lookback is None else fit_lookback(self.series, lookback)
-        return min((fit for fit in fits if fit.is_filter), key=lambda fit: fit.error)
+        return min((fit for fit in fits if fit.shared is not None), key=lambda fit: fit.error)
 
     @cached_property
     def _prepared(self) -> tuple[Tensor, Tensor | None]:
@@ -119,7 +120,7 @@ class ForecastTask(OnlineTask):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         known = ~targets.isnan()
-        return ((outputs - targets.nan_to_num()) * known).square().sum(), known.sum()
+        return torch.where(known, outputs - targets, 0).square().sum(), known.sum()
 
     def test_episodes(self, context: int) -> list[Episode]:
         origins = self.series.origins(self.series.splits.test)
@@ -155,13 +156,15 @@ class ForecastTask(OnlineTask):
         return path
 
     def _batch(self, clips: Sequence[range], split: range) -> Batch:
-        def cut(rows: Tensor) -> Tensor:
-            return torch.stack([rows[:, clip.start : clip.stop] for clip in clips])
-
-        tokens, linear = self._prepared
-        future = np.stack([self.series.future(clip, split) for clip in clips], dtype=np.float32)
+        series, (tokens, linear) = self.series, self._prepared
+        # Filled in place: on a wide table, this is the largest tensor of the run.
+        future = np.empty((len(clips), len(series.targets), series.horizon, len(clips[0])), "f4")
         targets = torch.from_numpy(future).flatten(1, 2)
-        return Batch(cut(tokens), targets if linear is None else targets - cut(linear))
+        for i, clip in enumerate(clips):
+            future[i] = series.future(clip, split)
+            if linear is not None:
+                targets[i] -= linear[:, clip.start : clip.stop]
+        return Batch(torch.stack([tokens[:, clip.start : clip.stop] for clip in clips]), targets)
 
     def _with_context(self, origins: range, context: int) -> range:
         # Starting on a multiple of the window cuts the landmarks' segments where a stream from

@@ -1,0 +1,122 @@
+"""Which readings of a numeric column are faults, such as 9999 among values from 3 to 9.
+
+A reading is measured against the range of all that were accepted, in training and since:
+
+    far ◀── reach · width ──▶ low ◀─ width ─▶ high ◀── reach · width ──▶ far
+
+A far reading is dropped, unless `PATIENCE` came just before it: then the level has changed. A
+number that instruments write for "no reading" is dropped much nearer, however long it lasts.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+__all__ = ["MARKERS", "OVERFLOW", "PATIENCE", "Fence", "is_constant"]
+
+PATIENCE = 5
+_NINES = [float("9" * n + tail) for n in range(3, 9) for tail in ("", ".9", ".99", ".999")]
+_INTEGER_ENDS = [2**15 - 1, -(2**15), 1 - 2**15, 2**16 - 1, 2**31 - 1, -(2**31), 2**32 - 1]
+MARKERS = frozenset([-200, -99, -99.9, -99.99, *_NINES, *(-n for n in _NINES), *_INTEGER_ENDS])
+OVERFLOW = 1e30  # From here on, every number is a marker: 9.9e37, or the largest float32.
+
+_LEAST_REACH, _MOST_REACH = 10.0, 1000.0
+
+
+class Fence(NamedTuple):
+    """The range of a column's accepted readings, and how many widths beyond it are still near."""
+
+    low: float
+    high: float
+    reach: float
+
+    @classmethod
+    def fit(cls, cells: np.ndarray) -> Self:
+        """From the training readings, in time order. At least one must be a number."""
+        known = cells[np.isfinite(cells)]
+        plain = known[~np.isin(known, list(MARKERS)) & (np.abs(known) < OVERFLOW)]
+        if not len(plain) or (np.ptp(plain) == 0 and _is_switch(known, plain[0])):
+            plain = known
+        fence = cls._without_strays(plain)
+        if is_constant(plain[(plain >= fence.low) & (plain <= fence.high)]):
+            # It has no width of its own, so its size stands in. Zero has not even that.
+            usual = float(np.median(plain))
+            size = abs(usual) or 1.0
+            return cls(usual - size / 2, usual + size / 2, _LEAST_REACH if usual else _MOST_REACH)
+        return fence
+
+    @classmethod
+    def of_spread(cls, mean: float, scale: float) -> Self:
+        """For a column whose range is unknown. It is wide enough for any shape of that spread."""
+        return cls(mean - 10 * scale, mean + 10 * scale, 50.0)
+
+    @classmethod
+    def _without_strays(cls, readings: np.ndarray) -> Self:
+        """Grows the range from the middle, until all that is left outside looks like faults."""
+        ordered, trim = np.sort(readings), len(readings) // 10
+        low, high = ordered[trim], ordered[-1 - trim]
+        if low == high and len(others := ordered[ordered != low]):
+            typical = others[np.argsort(np.abs(others - low))[(len(others) - 1) // 2]]
+            low, high = min(low, typical), max(high, typical)
+        while True:
+            inside = ordered[(ordered >= low) & (ordered <= high)]
+            # The more a column's extremes stand out from its bulk, the further its next one may.
+            bulk = float(np.ptp(np.quantile(inside, [0.05, 0.95])))
+            reach = 5 * float(high - low) / bulk if bulk else _MOST_REACH
+            fence = cls(float(low), float(high), min(max(reach, _LEAST_REACH), _MOST_REACH))
+            beyond = np.maximum(low - readings, readings - high)
+            kept = beyond <= fence.reach * (high - low)
+            if not (beyond[kept] > 0).any():
+                if _are_strays(readings, ~kept):
+                    return fence
+                kept = beyond <= beyond[~kept].min()
+            low, high = readings[kept].min(), readings[kept].max()
+
+    def is_marker(self, value: float) -> bool:
+        """Whether it stands for "no reading" here.
+
+        >>> fence = Fence(low=2, high=1479, reach=10)
+        >>> [fence.is_marker(value) for value in (-200, 999, 9999, 9998)]
+        [True, False, True, False]
+        """
+        if value not in MARKERS and abs(value) < OVERFLOW:
+            return False
+        return value < 10 * min(self.low, 0) or self._beyond(value) > (self.high - self.low) / 2
+
+    def is_far(self, value: float) -> bool:
+        return self._beyond(value) > self.reach * (self.high - self.low)
+
+    def _beyond(self, value: float) -> float:
+        return max(self.low - value, value - self.high)
+
+
+def is_constant(cells: np.ndarray) -> bool:
+    """Whether readings vary too seldom or too little to give a scale.
+
+    >>> is_constant(np.array([20.0] * 99 + [20.001])), is_constant(np.array([0.0] * 98 + [1, 1]))
+    (True, False)
+    """
+    values, counts = np.unique(cells[np.isfinite(cells)], return_counts=True)
+    if len(values) < 2:
+        return True
+    others, size = counts.sum() - counts.max(), abs(values[counts.argmax()])
+    change = (values[-1] - values[0]) / size if size else math.inf
+    is_seldom = others <= counts.sum() / 20 and (others == 1 or change <= 1e-2)
+    return bool(is_seldom or (len(values) <= 3 and change <= 1e-4))  # The last digit flickers.
+
+
+def _are_strays(readings: np.ndarray, far: np.ndarray) -> bool:
+    """Whether far readings come in short bursts that are rare, or repeat one error code."""
+    edges = np.flatnonzero(np.diff(far, prepend=False, append=False))
+    bursts = edges[1::2] - edges[::2]
+    if (bursts > PATIENCE).any():
+        return False
+    if len(bursts) <= max(3, len(readings) // 1000):
+        return True
+    return bool(np.ptp(readings[far]) == 0 and len(np.unique(readings[~far])) > 20)
+
+
+def _is_switch(known: np.ndarray, off: float) -> bool:
+    """Whether a marker is just the other state of a column that has two, such as 0 and 65535."""
+    return bool(off == 0 and known.min() == 0 and np.mean(known != 0) > 0.05)

@@ -1,0 +1,88 @@
+"""What a ridge regression reads to forecast one target."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from .series import Series
+
+__all__ = ["Design", "Moments", "related_channels"]
+
+_MOST_EXAMPLES = 30_000
+# Of the token's channels: how many all targets may read together, and how many each always may.
+_MOST_CHANNELS, _LEAST_CHANNELS = 1024, 64
+
+
+class Moments(NamedTuple):
+    """The normal equations of the training split."""
+
+    gram: np.ndarray  # (D, D)
+    cross: np.ndarray  # (D, horizon)
+    examples: int
+
+
+class Design(NamedTuple):
+    """The regressors `[1, past values, the newest token's channels]` of one target.
+
+    Attributes:
+        centred: Whether the past and the forecast are relative to the past's mean.
+    """
+
+    series: Series
+    target: int
+    lookback: int
+    centred: bool
+    channels: np.ndarray
+
+    def moments(self) -> Moments:
+        horizon = self.series.horizon
+        values = self.series.values[self.target, : self.series.splits.train.stop]
+        known = ~np.isnan(values)
+        # All steps ahead share one Gram matrix, so it takes the origins whose horizon is best
+        # observed (whole, as a rule), and bridges any gap that is left in them.
+        seen = sliding_window_view(known, horizon)[self.lookback :].sum(axis=1)
+        enough = np.median(seen[seen > 0]) if seen.any() else 1
+        origins = self.lookback - 1 + np.flatnonzero(seen >= enough)
+        origins = origins[:: 1 + len(origins) // _MOST_EXAMPLES]
+        bridged = np.interp(np.arange(len(values)), np.flatnonzero(known), values[known])
+        x, level = self._regressors(origins)
+        future = sliding_window_view(bridged, horizon)[origins + 1] - level
+        return Moments(x.T @ x, x.T @ future, max(1, len(origins)))
+
+    def forecasts(self, split: range, weights: list[np.ndarray]) -> np.ndarray:
+        """`(weights, horizon, origins)`. Weights with fewer rows leave out the last regressors."""
+        origins = np.asarray(self.series.origins(split))
+        x, level = (part.astype(np.float32) for part in self._regressors(origins))
+        return np.stack([w.T @ x[:, : len(w)].T + level.T for w in weights])
+
+    def _regressors(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`(origins, D)`, and the level `(origins, 1)` that they are relative to."""
+        windows = sliding_window_view(self.series.held[self.target], self.lookback)
+        past = windows[origins - self.lookback + 1]
+        level = past.mean(axis=1, keepdims=True) * self.centred
+        token = self.series.tokens[self.channels][:, origins].T
+        return np.hstack([np.ones_like(level), past - level, token]), level
+
+
+def related_channels(series: Series) -> list[np.ndarray]:
+    """For each target, the token's channels that its regressions read.
+
+    As a rule that is all of them. In a wide table it is the calendar, and those that go best with
+    the target's coming changes, so that a target's cost does not grow with the table's width.
+    """
+    tokens = series.tokens[:, : series.splits.train.stop]
+    raised = np.flatnonzero(tokens.any(axis=1))  # Any other would get a weight of zero.
+    most = max(_LEAST_CHANNELS, _MOST_CHANNELS // len(series.targets))
+    if len(raised) <= most:
+        return [raised] * len(series.targets)
+    is_calendar = raised >= len(tokens) - series.encoder.calendar_size
+    x = tokens[raised, : -series.horizon]
+    x -= x.mean(axis=1, keepdims=True)
+    x /= np.maximum(x.std(axis=1, keepdims=True), 1e-6)
+    chosen = []
+    for held in series.held[:, : tokens.shape[1]].astype(np.float32):
+        spans = sliding_window_view(held, series.horizon + 1)
+        strength = np.abs(x @ (spans[:, 1:] - spans[:, :1])).max(axis=1)
+        chosen.append(np.sort(raised[np.lexsort((strength, is_calendar))[-most:]]))
+    return chosen
