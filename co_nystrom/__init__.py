@@ -1,7 +1,8 @@
 """Attention with a bounded cost per step, for endless streams.
 
 Importing this package adds its modules to the `continual` namespace, so that
-`co.CoNystromAttention` stands beside `co.Sequential`.
+`co.CoNystromAttention` stands beside `co.Sequential`. It also lets the modules there be copied and
+pickled.
 """
 
 from importlib.metadata import version as _version
@@ -26,6 +27,7 @@ from co_nystrom.deploy import (
 from co_nystrom.modules.abc import CoABC
 from co_nystrom.modules.base import StepCost, StreamingModule
 from co_nystrom.modules.conv import CoCausalConv
+from co_nystrom.modules.copying import mend_host as _mend_host
 from co_nystrom.modules.costs import register_with_ptflops as _register_with_ptflops
 from co_nystrom.modules.diagnostics import gram_spectrum, ns_diagnostics
 from co_nystrom.modules.encoder import CoEncoder
@@ -66,6 +68,7 @@ __all__ = [
     "warm_up",
 ]
 
+_mend_host()
 for _module in (
     CoABC,
     CoCausalConv,
