@@ -11,40 +11,32 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from co_nystrom.deploy.options import options_of
 from co_nystrom.deploy.walk import layers_of, walk
 
 Architecture = dict[str, dict[str, Any]]
 
-# The options of stateful layers that change the answers and may not show in a weight's shape.
-_OPTIONS = (
-    *("activation", "auto_shrink", "_delay", "dilation", "group_size", "kernel_size", "max_len"),
-    *("newton_schulz", "norm_first", "num_heads", "num_landmarks", "num_slots", "output"),
-    *("padding", "period", "pinv_iterations", "positions", "query_index", "rate", "seed"),
-    *("segment_len", "sequence_len", "steps", "stride"),
-)
-
 
 def architecture(model: nn.Module) -> Architecture:
-    """By path, each layer's class, options and weights' shapes. Containers show in the paths."""
+    """By path, each layer's class, options and weights' shapes."""
     layers, described = {id(x.module): x for x in layers_of(model)}, {}
-    for path, module, _, covered in walk(model):
+    for path, module, *_ in walk(model):
         layer = layers.get(id(module))
         weights = _own_weights(module, layer is None or layer.known)
-        if not (layer or weights or next(module.children(), None) is None):
-            continue
-        entry: dict[str, Any] = {"class": type(module).__name__}
-        if covered or (layer is not None and layer.known):
-            given = vars(module)  # Properties are derived, and may be refined.
-            options = {name.lstrip("_"): given[name] for name in _OPTIONS if name in given}
-            plain = (int, str, tuple, type(None))
-            entry |= {name: value for name, value in options.items() if isinstance(value, plain)}
+        # Release 0.1.0 left out the modules that only hold others, so they have no "class".
+        holds = not (layer or weights or next(module.children(), None) is None)
+        entry = {"container" if holds else "class": type(module).__name__, **options_of(module)}
+        if isinstance(module, nn.Sequential | nn.ModuleList):  # A layer may be there twice.
+            first = {id(child): name for name, child in module.named_children()}
+            entry["order"] = [first.get(id(child)) for child in module]
         described[path] = entry | {name: list(x.shape) for name, x in weights.items()}
     return json.loads(json.dumps(described, default=int))
 
 
 def difference(saved: Architecture, own: Architecture) -> str | None:
     """The first way in which two architectures differ, in words."""
-    for path in {**saved, **own}:
+    # Inner layers first, since they tell more than the order of their container does.
+    for path in sorted({**saved, **own}, key=lambda path: "container" in own.get(path, {})):
         where = f"layer '{path}'" if path else "the top layer"
         there, here = saved.get(path, {}), own.get(path, {})
         if there.get("class") != here.get("class"):
@@ -85,4 +77,6 @@ def _own_weights(module: nn.Module, with_buffers: bool) -> dict[str, Tensor]:
     if with_buffers:
         unsaved = module._non_persistent_buffers_set
         found |= {name: x for name, x in module._buffers.items() if name not in unsaved}
-    return {name: x for name, x in found.items() if x is not None}
+    # A Nyström layer saves its kind, and stand-ins for landmarks that read as `None`.
+    found.pop("landmarks_trainable", None)
+    return {k: x for k, x in found.items() if x is not None and getattr(module, k) is not None}

@@ -15,6 +15,7 @@ from co_nystrom.deploy import fingerprint
 from co_nystrom.deploy.atomic import write_atomically
 from co_nystrom.deploy.caches import read_caches, write_caches
 from co_nystrom.deploy.state import install, parse, snapshot
+from co_nystrom.modules.turns import between_steps
 
 __all__ = ["StateFileError", "load_state", "save_state"]
 
@@ -28,6 +29,7 @@ class StateFileError(ValueError):
     """A state file is damaged, too new or from another model. The message names it."""
 
 
+@between_steps
 def save_state(
     model: nn.Module,
     path: str | os.PathLike[str],
@@ -59,6 +61,7 @@ def save_state(
     write_atomically(path, safetensors.torch.save(tensors, header))
 
 
+@between_steps
 def load_state(
     model: nn.Module,
     path: str | os.PathLike[str],

@@ -129,7 +129,7 @@ def seeded(make):
         (lambda: abc("random"), lambda: abc(controls.RandomControl(4)), "'0.control' has seed 3"),
         (nn.ReLU, nn.Tanh, "is ReLU there, and Tanh here"),
         (lambda: co.Conv1d(C, C, 3), lambda: co.Conv1d(C, C, 3, 2), r"stride \[1\] there"),
-        (lambda: co.Linear(C, 2), lambda: co.Linear(C, 3), r"weight \[2, 8\] there"),
+        (lambda: co.Linear(C, 2), lambda: co.Linear(C, 3), "out_features 2 there"),
     ],
 )
 def test_a_file_from_another_architecture_is_refused(saved, other, message, path):
