@@ -80,7 +80,7 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
     return resample_poly(samples, rate, own_rate).astype(np.float32)
 
 
-class _Sound(soundfile.SoundFile):  # type: ignore[misc]
+class _Sound(soundfile.SoundFile):
     def seekable(self) -> bool:
         """Else soundfile seeks after each read, which garbles an MP3 and fails in a piped FLAC."""
         return False

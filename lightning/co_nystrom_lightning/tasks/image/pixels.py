@@ -54,7 +54,8 @@ def _shown(picture: Image.Image) -> Image.Image:
             values = _within(values, 65_535).astype(np.uint16)
         shown = _image(eight_bits(values, 65_535) if picture.mode[:2] == "I;" else values)
     if clear is not None:
-        shown = Image.fromarray(np.dstack([shown.convert("RGB"), np.uint8(255) * ~clear]))
+        rgb = np.asarray(shown.convert("RGB"))
+        shown = Image.fromarray(np.dstack([rgb, np.uint8(255) * ~clear]))
     return upright(shown, picture)
 
 
