@@ -3,20 +3,29 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from .cells import Cells, is_missing, is_number, parse_number, parse_numbers
-from .errors import TableError, count
+from .errors import TableError, count, quote
 from .format import Kind
 from .names import fold
 
-__all__ = ["find_decimals", "find_kind", "is_row_number", "note_sentinels", "spread"]
+__all__ = [
+    "find_decimals",
+    "find_kind",
+    "is_row_number",
+    "mostly",
+    "note_sentinels",
+    "refuse_mixed_units",
+    "spread",
+]
 
 _ROW_NUMBER_NAME = re.compile(
-    r"(no|nr|num|#|id|idx|index|time|step|row|rownames|row[ _]?(id|no|num|number)|unnamed: \d+)\.?"
+    r"(no|nr|num|#|id|idx|index|time|step|row|rownames|record"
+    r"|row[ _]?(id|no|num|number)|unnamed: \d+)\.?"
 )
 _SENTINEL = re.compile(r"-200|-99+(\.9+)?|999+(\.9+)?|-32768|32767|65535")
 
@@ -27,6 +36,12 @@ def spread(cells: Sequence[str], size: int = 300) -> list[str]:
     if len(sample) < size / 4:
         sample = [cell for cell in cells if cell and not is_missing(cell)]
     return sample[:: len(sample) // size + 1]
+
+
+def mostly(holds: Callable[[str], object], cells: Sequence[str]) -> bool:
+    """Whether something holds for most of a column's filled cells."""
+    sample = spread(cells, 60)
+    return 2 * sum(bool(holds(cell)) for cell in sample) > len(sample)
 
 
 def find_kind(cells: Sequence[str], missing: Sequence[str]) -> Kind:
@@ -69,6 +84,23 @@ def find_decimals(columns: Cells, lines: np.ndarray, delimiter: str) -> tuple[st
     return decimal, {name: shown.get(name, decimal) for name in columns}
 
 
+def refuse_mixed_units(name: str, cells: Sequence[str], decimal: str) -> None:
+    """Raise `TableError` where dropping the signs would equate $5 with €5, or 0.5 with 0.5%."""
+    joined = "".join(cells)
+    if not any(sign in joined for sign in "$€£¥%"):
+        return
+    examples: dict[str, str] = {}
+    for cell in dict.fromkeys(cells):
+        sign, size = re.sub("[^$€£¥%]", "", cell), abs(parse_number(cell, decimal))
+        if size > 0 and (sign or (size < 1 and "%" in joined)):
+            examples.setdefault(sign, cell)
+    if len(examples) > 1:
+        raise TableError(
+            f"Column {name!r} mixes units, as in {' and '.join(map(quote, examples.values()))}. "
+            "Write it in one unit, or keep it as text with --text."
+        )
+
+
 def is_row_number(name: str, cells: Sequence[str], decimal: str, first: bool) -> bool:
     """Whether a column counts rows: it is named so, or comes first and counts from 0 or 1."""
     named = bool(_ROW_NUMBER_NAME.fullmatch(fold(name)))
@@ -100,5 +132,6 @@ def note_sentinels(frame: pd.DataFrame, notes: list[str]) -> None:
     for marker, where in found.items():
         notes.append(
             f"{marker} fills {count(sum(where.values()), 'cell')} of {', '.join(where)}, far from "
-            f"the other values. If it means missing, use --missing {marker}."
+            f"the other values. forecast and detect screen out faulty readings themselves. To read "
+            f"it as missing wherever it stands, use --missing {marker}."
         )

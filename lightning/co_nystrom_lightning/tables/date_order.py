@@ -1,7 +1,8 @@
-"""Whether 01/02/2024 is in January or February, from evidence in the file."""
+"""Whether 01/02/60 is in January or February, and in which century, from evidence in the file."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from .errors import TableError
 from .format import TimeFormat
 from .times import read_clocks
 
-__all__ = ["ORDER_NAMES", "find_date_order"]
+__all__ = ["ORDER_NAMES", "find_date_order", "find_pivot"]
 
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
@@ -56,6 +57,29 @@ def find_date_order(
             "--date-order changes that."
         )
     return best
+
+
+def find_pivot(cells: Cells, time: TimeFormat, decimals: Mapping[str, str]) -> int:
+    """The first two-digit year before 2000: 69, or an earlier one with which the rows start."""
+    if not {"date", "year"} & set(time.columns):
+        return time.pivot
+    stride = len(next(iter(cells.values()))) // 300 + 1
+    cells = {name: [*cells[name][::stride], cells[name][-1]] for name in time.columns.values()}
+    usual, early = (
+        read_clocks(cells, replace(time, pivot=p), decimals)[0] for p in (time.pivot, 0)
+    )
+    years = early[~np.isnat(early)].astype("M8[Y]").astype(int) + 70
+    if not (usual > early).any():
+        return time.pivot
+    # One wrong year moves no century, so a row must be followed by the same year or the next.
+    pairs = [(a, b) for a, b in pairwise(years.tolist()) if abs(a - b) <= 1]
+    rising = sum(b - a for a, b in pairs) >= 0
+    first = min(pairs[0 if rising else -1]) if pairs else time.pivot
+    return (
+        first
+        if 0 <= first < time.pivot and (first >= 40 or any(69 in p for p in pairs))
+        else time.pivot
+    )
 
 
 def _fill(clocks: np.ndarray) -> float:

@@ -5,6 +5,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table as Rows
 from rich.text import Text
 
+from ..terminal import printable
 from .date_order import ORDER_NAMES
 from .errors import count
 from .format import TimeFormat
@@ -19,8 +20,9 @@ def describe(table: Table) -> RenderableType:
     """The format, the time grid, each column and the notes, to print with rich."""
     notes = Rows.grid(padding=(0, 1))
     for note in table.notes:
-        notes.add_row("-", Text(note, overflow="fold"))
-    return Group(Text(str(table.path), style="bold"), _summary(table), _columns(table), notes)
+        notes.add_row("-", Text(printable(note), overflow="fold"))
+    title = Text(printable(table.path), style="bold")
+    return Group(title, _summary(table), _columns(table), notes)
 
 
 def _summary(table: Table) -> Rows:
@@ -38,7 +40,7 @@ def _summary(table: Table) -> Rows:
         facts |= {"Step": str(written.frequency), "From": str(index[0]), "To": str(index[-1])}
     rows = Rows.grid(padding=(0, 2))
     for name, fact in facts.items():
-        rows.add_row(Text(name, style="bold"), Text(fact))
+        rows.add_row(Text(name, style="bold"), Text(printable(fact)))
     return rows
 
 
@@ -64,5 +66,5 @@ def _columns(table: Table) -> Rows:
                 labels = values.value_counts().index
                 commonest = ", ".join(repr(label[:20]) for label in labels[:4])
                 summary = f"{count(len(labels), 'label')}: {commonest}{', …' * (len(labels) > 4)}"
-        rows.add_row(Text(column.name), column.kind, missing, Text(summary))
+        rows.add_row(Text(printable(column.name)), column.kind, missing, Text(summary))
     return rows

@@ -8,7 +8,7 @@ from .errors import TableError
 
 __all__ = ["Column", "Kind", "TableFormat", "TimeFormat"]
 
-Kind = Literal["number", "text", "time", "row number", "empty"]
+Kind = Literal["number", "text", "time", "second time", "row number", "empty"]
 
 _VERSION = 1
 
@@ -19,7 +19,8 @@ class Column:
 
     Attributes:
         name: Its name in the header, made unique; `column_3` if it has none.
-        kind: What it holds. Only "number" and "text" columns reach the frame.
+        kind: What it holds. Only "number" and "text" columns reach the frame. A "second time"
+            says again when the row was, as the end of its interval does.
         decimal: Its decimal mark, which is the file's unless its own cells show the other.
     """
 
@@ -34,13 +35,19 @@ class TimeFormat:
 
     Attributes:
         columns: The column name for each role. A "date" may carry its own time of day, and a
-            "count" is a number of `unit`. The others are "clock", "hhmm", "year", "month", "day",
-            "hour", "minute" and "second".
+            "count" is a number of `unit`. The others are "clock", "hhmm", "hhmmss", "year",
+            "quarter", "month", "week", "day", "day_of_year", "hour", "minute" and "second"; a
+            year that shares its cell, as in "year+week"; and "decimal_year", or
+            "decimal_month" if the fraction stands for a month.
         date_order: "dmy", "mdy" or "ymd", for dates that don't start with a four-digit year.
         unit: "s", "ms", "us" or "ns" since 1970, or "serial" for a spreadsheet's days.
         timezone: The zone whose clock changes are undone in times without an offset.
         utc_offset: Seconds east of UTC of the clock that all times are put on: the oldest row's.
             None ignores offsets, for rows that follow the local clock, such as one per midnight.
+        pivot: Two-digit years from this one on lie before 2000.
+        weeks: The calendar that numbers the weeks: a key of `clocks.WEEKS`.
+        dash_ends: Whether 14:00-15:00 is an interval, and not a time with an offset.
+        has_offsets: Whether the file wrote offsets from UTC.
     """
 
     columns: dict[str, str]
@@ -48,6 +55,10 @@ class TimeFormat:
     unit: str | None = None
     timezone: str | None = None
     utc_offset: int | None = 0
+    pivot: int = 69
+    weeks: str = "ISO"
+    dash_ends: bool = False
+    has_offsets: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,7 @@ class TableFormat:
     @property
     def needed(self) -> list[Column]:
         """The columns that a row must have."""
-        return [column for column in self.columns if column.kind not in ("empty", "row number")]
+        return [column for column in self.columns if column.kind in ("number", "text", "time")]
 
     def to_dict(self) -> dict[str, Any]:
         """The format in JSON's own types."""

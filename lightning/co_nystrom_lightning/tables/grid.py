@@ -69,7 +69,8 @@ def find_grid(ticks: np.ndarray) -> Grid:
     else:
         step = _jittered_step(elapsed, usual)
         phase = _jittered_phase(distinct, step)
-    slots = np.round((ticks - distinct[0] - phase) / step).astype(np.int64)
+    # A clock that is moved by half a step leaves ties, which must all go one way.
+    slots = np.floor((ticks - distinct[0] - phase) / step + 0.5).astype(np.int64)
     return _even_grid(int(distinct[0]) + round(phase + slots[0] * step), step, slots - slots[0])
 
 

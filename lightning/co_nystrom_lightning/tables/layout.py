@@ -14,8 +14,8 @@ __all__ = ["Layout", "find_layout", "is_blank", "is_units"]
 
 _SAMPLE_ROWS = 200
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|.*[°%/²³µ].*|[kmgh]?(wh?|v|a|pa|hz|g|m|s|l|bar)|[-cfk]|deg ?[cf]?|min|h|pp[mb]"
-    r"|utc|eur|usd|units?|pcs|yyyy.*|hh:.*",
+    r"[(\[].*[)\]]|.*[°%/²³µ].*|[kmgh]?(wh?|v|a|pa|hz|g|m|s|l|bar)|[-cfk]|deg ?[cft]?|min|h"
+    r"|pp[mb]|utc|eur|usd|units?|pcs|yyyy.*|hh:.*|volts|ts|rn|avg|smp|#yr|mo|dy|hr|mn",
     re.IGNORECASE,
 )
 _SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|min|max):?", re.IGNORECASE)
@@ -23,11 +23,19 @@ _SUMMARY = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average|min|max)
 
 @dataclass
 class Layout:
-    """The column names, the header's line (0 for none) and the data rows."""
+    """Where a table lies.
+
+    Attributes:
+        names: Those of the columns.
+        header_line: 0 for none.
+        records: The rows that hold something.
+        gaps: The lines among those that hold empty cells, such as `,,`.
+    """
 
     names: list[str]
     header_line: int
     records: list[Record]
+    gaps: list[int]
 
 
 def find_layout(records: list[Record], header_line: int | None, notes: list[str]) -> Layout:
@@ -53,19 +61,27 @@ def find_layout(records: list[Record], header_line: int | None, notes: list[str]
     body = [record for record in filled if record.line >= first_line]
     if not body:
         raise TableError(f"There is a header on line {first_line - 1}, but no rows below it.")
-    inside = sum(body[0].line < record.line < body[-1].line for record in records)
-    if (blank := inside - (len(body) - 2)) > 0 and len(body) > 1:
-        notes.append(f"Skipped {count(blank, 'empty row')}.")
     body = _without_extras(body, header, notes)
+    gaps = _gaps(records, body)
 
     width = Counter(len(record.cells) for record in body).most_common(1)[0][0]
     if header is None:
         notes.append("There is no header, so the columns are named column_1, column_2 and so on.")
-        return Layout(unique_names([""] * width), 0, body)
+        return Layout(unique_names([""] * width), 0, body, gaps)
     names = unique_names(_fit_header(header, body, width))
     if twice := [name for name, n in Counter(header.cells).items() if name.strip() and n > 1]:
         notes.append(f"Repeated column names are numbered: {', '.join(twice)}.")
-    return Layout(names, header.line, body)
+    return Layout(names, header.line, body, gaps)
+
+
+def _gaps(records: list[Record], body: list[Record]) -> list[int]:
+    """Many empty rows at the end, or any above a footer, are a spreadsheet's padding."""
+    first, last = body[0].line, body[-1].line
+    start = max((r.line for r in records if r.line < first and not is_blank(r)), default=0)
+    lines = [r.line for r in records if r.line > start and r.cells and is_blank(r)]
+    inner = [line for line in lines if line < last]
+    has_footer = any(r.line > last and not is_blank(r) for r in records)
+    return inner if has_footer or len(lines) - len(inner) > max(2, len(inner)) else lines
 
 
 def _cell_type(cell: str) -> str | None:

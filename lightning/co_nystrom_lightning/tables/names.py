@@ -1,17 +1,27 @@
 """Column names: tidying them, and finding one however it is typed."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
 from .errors import TableError
 from .options import as_list
 
-__all__ = ["find_column", "find_columns", "fold", "unique_names"]
+__all__ = ["find_column", "find_columns", "fold", "unique_names", "words"]
 
 
 def fold(name: str) -> str:
     """A name without its case, spacing and Unicode variants."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def words(name: str) -> list[str]:
+    """The words of a name, in lower case.
+
+    >>> words("startTime (UTC)"), words("MESS_DATUM")
+    (['start', 'time', 'utc'], ['mess', 'datum'])
+    """
+    return re.findall(r"[^\W_]+", fold(re.sub("(?<=[a-z]{2})(?=[A-Z])", " ", name)))
 
 
 def unique_names(cells: Sequence[str]) -> list[str]:

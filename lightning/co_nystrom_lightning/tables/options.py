@@ -9,7 +9,7 @@ from .errors import TableError
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["TableOptions", "as_list"]
+__all__ = ["TableOptions", "as_list", "is_none"]
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _CHOICES = {
@@ -38,6 +38,8 @@ class TableOptions:
         encoding: The text encoding, such as utf-8 or cp1251.
         header: The line that holds the column names, counted from 1, or 0 if there is none.
         text: A column to keep as text although it holds numbers, or several.
+        one_series: Says that the rows are one series, although a column seems to tell several
+            apart.
     """
 
     missing: float | str | list[float | str] | None = None
@@ -51,6 +53,7 @@ class TableOptions:
     encoding: str | None = None
     header: int | None = None
     text: str | list[str] | None = None
+    one_series: bool = False
 
     def check(self) -> None:
         """Raise `TableError` for a value that no file could satisfy."""
@@ -92,6 +95,11 @@ class TableOptions:
         if not duration >= pd.Timedelta(microseconds=1) or not text[-1].isalpha():
             raise TableError(f"--step must be a duration such as 15min or 1D, not {self.step!r}.")
         return duration
+
+
+def is_none(value: object) -> bool:
+    """Whether an option is the word "none"."""
+    return [word.lower() for word in as_list(value)] == ["none"]
 
 
 def as_list(value: object) -> list[str]:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from .errors import TableError, count, name_lines
 from .grid import Grid, find_grid, given_grid, name_step
+from .strays import find_strays
 
 __all__ = ["place_rows"]
 
@@ -14,17 +15,20 @@ _MOST_SLOTS_ON_REQUEST = 5_000_000
 
 def place_rows(
     frame: pd.DataFrame, lines: np.ndarray, step: pd.Timedelta | None, notes: list[str]
-) -> tuple[pd.DataFrame, Grid]:
-    """Give a frame with a time on every row one row per step, oldest first."""
+) -> tuple[pd.DataFrame, Grid, pd.DataFrame | None]:
+    """Give a frame with a time on every row one row per step, oldest first.
+
+    Returns:
+        That frame, its grid, and `Table.rows`.
+    """
     ticks = frame.index.to_numpy().astype(np.int64)
-    order = np.argsort(ticks, kind="stable")
-    keep = _without_strays(ticks[order])
-    if len(strays := np.delete(order, keep)):
+    if (strays := find_strays(ticks)).any():
         notes.append(
-            f"Dropped {name_lines(lines[strays])}: {frame.index[strays[0]]} is far from all other "
-            "times."
+            f"Dropped {name_lines(lines[strays])}: {frame.index[strays][0]} is far from the times "
+            "of the rows around it."
         )
-    order = order[keep]
+    order = np.argsort(ticks, kind="stable")
+    order = order[~strays[order]]
     if (np.diff(order) < 0).any():
         notes.append("Some rows were out of order, and are sorted by time.")
     frame, lines, ticks = frame.iloc[order], lines[order], ticks[order]
@@ -43,44 +47,42 @@ def place_rows(
             f"{frame.index[row + 1]} on line {lines[row + 1]}. Correct those times, choose a "
             "--step, or use --time none to take the rows in order."
         )
-    index = grid.index()
+    index, averaged = grid.index(), None
     if step is None:
         errors = np.abs(ticks - index.to_numpy().astype(np.int64)[grid.slots])
-        rows = _one_row_per_slot(frame, lines, grid, errors, notes)
+        rows = _one_row_per_slot(frame, lines, order, grid, errors, notes)
         if moved := int(np.count_nonzero(errors[rows])):
             most = name_step(pd.Timedelta(microseconds=int(errors[rows].max())))
             notes.append(f"Moved {count(moved, 'time')} onto the grid, by at most {most}.")
         frame = frame.iloc[rows].set_axis(grid.slots[rows])
     else:
         merge = {name: "mean" if frame[name].dtype == float else "last" for name in frame}
-        frame = frame.groupby(grid.slots).agg(merge)
+        averaged = frame.set_axis(grid.slots)
+        frame = averaged.groupby(level=0).agg(merge)
         if len(frame) < len(ticks):
             notes.append(f"Averaged {count(len(ticks), 'row')} into steps of {grid.frequency}.")
     if len(absent := np.setdiff1d(np.arange(size), frame.index)):
         notes.append(
             f"Added {count(len(absent), 'absent row')} as missing, the first at {index[absent[0]]}."
         )
-    return frame.reindex(range(size)).set_axis(index), grid
-
-
-def _without_strays(ticks: np.ndarray) -> np.ndarray:
-    """The positions of sorted times, less a few at either end that would double their span."""
-    few = max(1, len(ticks) // 100)
-    inner = ticks[few:-few]
-    if len(inner) < 3 or inner[0] == inner[-1]:
-        return np.arange(len(ticks))
-    limit = max(inner[-1] - inner[0], 100 * np.median(np.diff(np.unique(inner))))
-    stretch = np.cumsum(np.diff(ticks, prepend=ticks[0]) > limit)
-    return np.flatnonzero(stretch == stretch[few])
+    return frame.reindex(range(size)).set_axis(index), grid, averaged
 
 
 def _one_row_per_slot(
-    frame: pd.DataFrame, lines: np.ndarray, grid: Grid, errors: np.ndarray, notes: list[str]
+    frame: pd.DataFrame,
+    lines: np.ndarray,
+    order: np.ndarray,
+    grid: Grid,
+    errors: np.ndarray,
+    notes: list[str],
 ) -> np.ndarray:
     """The rows to keep. Of several in a slot, the nearest in time wins, then the best placed."""
-    # A mistyped time lands among rows from another part of the file.
-    nearby = pd.Series(lines).rolling(5, center=True, min_periods=1).median().to_numpy()
-    ranked = np.lexsort((np.abs(lines - nearby) > 5, errors, grid.slots))
+    # A row with a wrong time does not lie a step from the rows that were recorded next to it.
+    recorded = np.argsort(order)
+    follows = np.diff(grid.slots[recorded]) == 1
+    neighbours = np.empty(len(order), dtype=int)
+    neighbours[recorded] = np.r_[follows, 1] + np.r_[1, follows]
+    ranked = np.lexsort((-neighbours, errors, grid.slots))
     loses = np.diff(grid.slots[ranked], prepend=-1) == 0
     if not loses.any():
         return ranked

@@ -9,42 +9,56 @@ import numpy as np
 import pandas as pd
 
 from .cells import Cells
-from .clock_changes import settle_clock
-from .columns import find_decimals, find_kind, is_row_number, note_sentinels
+from .clock_changes import named_zone, settle_clock
+from .columns import (
+    find_decimals,
+    find_kind,
+    is_row_number,
+    note_sentinels,
+    refuse_mixed_units,
+    spread,
+)
 from .errors import TableError, count, name_lines
 from .format import Column, Kind, TableFormat, TimeFormat
 from .layout import find_layout
-from .names import find_columns
-from .options import TableOptions, as_list
+from .names import find_columns, fold
+from .options import TableOptions, as_list, is_none
 from .placing import place_rows
 from .rows import parse_values, to_columns
+from .second_times import second_times
+from .series import refuse_several_series
 from .table import Table
 from .text import decode, find_delimiter, split_records
 from .time_columns import find_time_format
+from .time_names import counts_time
 from .times import parse_times, read_clocks
+from .unread_times import looks_like_time, refuse_mixed_periods, refuse_unread_time
 
 __all__ = ["read_table"]
 
 
-def read_table(path: str | os.PathLike[str], options: TableOptions | None = None) -> Table:
+def read_table(
+    path: str | os.PathLike[str], options: TableOptions | None = None, *, labels: str | None = None
+) -> Table:
     """Read a delimited text file, working out how it is written.
 
     Args:
         path: The file.
         options: What is known about it.
+        labels: A column of class labels, which is never taken to tell several series apart.
 
     Raises:
         TableError: If the file is unreadable or ambiguous. The message names the flag to use.
     """
     try:
-        return _read(Path(path), options or TableOptions())
+        return _read(Path(path), options or TableOptions(), labels)
     except OSError as error:
         raise TableError(f"{path}: {error.strerror}. Expected a CSV or other text file.") from None
     except TableError as error:
         raise TableError(f"{path}: {error}") from None
 
 
-def _read(path: Path, options: TableOptions) -> Table:
+def _read(path: Path, options: TableOptions, labels: str | None) -> Table:
     options.check()
     step = options.step_duration()
     notes: list[str] = []
@@ -70,23 +84,35 @@ def _read(path: Path, options: TableOptions) -> Table:
             )
     frame, written = _without_empty_columns(frame, written, notes)
     note_sentinels(frame, notes)
+    decimals = {c.name: c.decimal for c in columns if c.kind in ("number", "time", "row number")}
+    labels = next((name for name in frame if labels and fold(name) == fold(labels)), None)
 
     if time is None:
+        unread = [n for n in frame if counts_time(n) or looks_like_time(cells, n, decimals)]
+        if not options.one_series:
+            refuse_several_series(frame, lines, unread, labels)
+        if not is_none(options.time):
+            as_text = find_columns(options.text, list(cells), "--text")
+            refuse_unread_time({n: cells[n] for n in cells if n not in as_text}, lines, decimals)
         for flag in ("step", "timezone", "date_order", "time_unit"):
             if getattr(options, flag):
                 raise TableError(
                     f"--{flag.replace('_', '-')} needs a time column: name it with --time."
                 )
         notes.append("No time column, so the rows are taken in order. --time names one.")
-        return Table(frame, None, notes, written, path)
-    decimals = {column.name: column.decimal for column in columns}
-    times, time = _read_times(cells, lines, time, decimals, options.timezone, notes)
+        if layout.gaps:
+            notes.append(f"No values on {name_lines(layout.gaps)}: read as missing rows.")
+            frame = frame.set_axis(lines).reindex(np.union1d(lines, layout.gaps))
+        return Table(frame.reset_index(drop=True), None, notes, written, path)
+    filled = frame.select_dtypes("number").notna().any(axis="columns").to_numpy()
+    times, time = _read_times(cells, lines, time, decimals, options.timezone, filled, notes)
     rows = times.index.to_numpy()
-    frame, grid = place_rows(
-        frame.iloc[rows].set_axis(pd.DatetimeIndex(times)), lines[rows], step, notes
-    )
+    frame, lines = frame.iloc[rows].set_axis(pd.DatetimeIndex(times)), lines[rows]
+    if not options.one_series:
+        refuse_several_series(frame, lines, (), labels)
+    frame, grid, averaged = place_rows(frame, lines, step, notes)
     written = replace(written, time=time, frequency=grid.frequency)
-    return Table(frame, grid.step, notes, written, path, grid.early)
+    return Table(frame, grid.step, notes, written, path, grid.early, averaged)
 
 
 def _find_columns(
@@ -109,12 +135,16 @@ def _find_columns(
     time = find_time_format(others, lines, decimals, options, notes)
     for name in time.columns.values() if time else ():
         kinds[name] = "time"
+    for name in second_times(others, time, decimals) if time else ():
+        kinds[name] = "second time"
+        notes.append(f"Column {name!r} also tells the time, and is left out.")
+    numbers = sum(kind == "number" for kind in kinds.values())
     for position, name in enumerate(cells):
         if kinds[name] != "number":
             continue
-        is_only = sum(kind == "number" for kind in kinds.values()) == 1
-        if not is_only and is_row_number(name, cells[name], decimals[name], position == 0):
-            kinds[name] = "row number"
+        refuse_mixed_units(name, cells[name], decimals[name])
+        if numbers > 1 and is_row_number(name, cells[name], decimals[name], position == 0):
+            kinds[name], numbers = "row number", numbers - 1
             notes.append(f"Column {name!r} numbers the rows, and is left out.")
         elif decimals[name] != decimal:
             notes.append(
@@ -147,14 +177,19 @@ def _read_times(
     time: TimeFormat,
     decimals: Mapping[str, str],
     zone: str | None,
+    filled: np.ndarray,
     notes: list[str],
 ) -> tuple[pd.Series, TimeFormat]:
     """The readable times by row position, in the order that they were recorded."""
+    refuse_mixed_periods(cells, lines, time)
     clocks, offsets = read_clocks(cells, time, decimals)
     rows = np.arange(len(clocks))
     if np.sign(np.diff(clocks[~np.isnat(clocks)]).astype(np.int64)).sum() < -len(rows) / 4:
         rows = rows[::-1]
         notes.append("The newest row comes first, so the order is reversed.")
+    if zone is None and np.isnat(offsets).all():
+        written = " ".join(f"{n} {' '.join(spread(cells[n]))}" for n in time.columns.values())
+        zone = named_zone(written, clocks[rows], filled[rows])
     time = settle_clock(clocks[rows], offsets[rows], time, zone, notes)
     times = pd.Series(parse_times(clocks[rows], offsets[rows], time), index=rows)
     if len(bad := np.sort(rows[times.isna()])):

@@ -26,11 +26,13 @@ class Row(NamedTuple):
         time: Microseconds since 1970. None if it is unreadable, or there is no time column.
         values: By column: a number, NaN if missing or unreadable; or a text, None if missing.
         problems: What is wrong with the row.
+        shown: What its clock showed, and its offset from UTC if one is written.
     """
 
     time: int | None
     values: dict[str, float | str | None]
     problems: list[str]
+    shown: tuple[int, int | None] | None = None
 
 
 class RowParser:
@@ -67,7 +69,7 @@ class RowParser:
         if spoilt or len(cells) < width:
             problems.append(f"expected {width} cells, got {len(cells)}")
             cells += [""] * (width - len(cells))
-        time = None
+        time = clock = None
         if self._time is not None:
             written = [cells[place] for place in self._time_places]
             clock = read_clock(written, self._time, self._decimals)
@@ -83,7 +85,7 @@ class RowParser:
             values[name] = nan if value is None else value
         for place, name in self._texts:
             values[name] = self._read_text(cells[place])
-        return Row(time, values, problems)
+        return Row(time, values, problems, clock)
 
 
 def match_header(cells: Sequence[str], table_format: TableFormat) -> TableFormat:

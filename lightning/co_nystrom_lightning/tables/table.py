@@ -28,6 +28,8 @@ class Table:
         path: The file.
         early: Only where `--step` has the rows averaged: how long before a step a row may come,
             and still belong to it.
+        rows: Likewise only there: the rows before they were averaged, oldest first, each indexed
+            by its step's position in `frame`.
     """
 
     frame: pd.DataFrame
@@ -36,6 +38,7 @@ class Table:
     format: TableFormat
     path: Path
     early: pd.Timedelta | None = None
+    rows: pd.DataFrame | None = None
 
     def column(self, name: str) -> str:
         """The frame's name for a column that is typed in any case.

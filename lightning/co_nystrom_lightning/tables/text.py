@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .cells import is_number
 from .dates import is_date
-from .encoding import find_encoding
+from .encoding import decode_text
 from .errors import TableError, name_lines
 
 __all__ = ["Record", "decode", "find_delimiter", "split_cells", "split_records"]
@@ -19,6 +19,8 @@ _BINARY = {
     "a Parquet file": (b"PAR1\x15",),
 }
 _SAMPLE_LINES = 200
+_SAMPLE_CELLS = 200  # Of each of those lines.
+_MOST_COLUMNS = 10_000
 
 
 class Record(NamedTuple):
@@ -33,40 +35,30 @@ def decode(data: bytes, encoding: str | None, notes: list[str]) -> tuple[str, st
     for what, starts in _BINARY.items():
         if data.startswith(starts):
             raise TableError(f"The file is {what}, not text. Save or unpack it as CSV.")
-    if not encoding:
-        encoding = find_encoding(data)
-        if not encoding.startswith("utf"):
-            notes.append(f"Not UTF-8, so read as {encoding}. If names look wrong, use --encoding.")
-    try:
-        text = data.decode(encoding)
-    except LookupError:
-        raise TableError(f"--encoding {encoding} is not a known text encoding.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise TableError(
-            f"The bytes {data[error.start : error.end]!r} on line {line} are not {encoding}. "
-            "Name the file's encoding with --encoding."
-        ) from None
+    text, found = decode_text(data, encoding)
+    if not encoding and not found.startswith("utf"):
+        notes.append(f"Not UTF-8, so read as {found}. If names look wrong, use --encoding.")
     if len(re.findall("[\x01-\x08\x0e-\x19]", text[:4096])) > len(text[:4096]) / 50:
         raise TableError("The file is not text. Save it as CSV, or name its --encoding.")
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.replace("\ufeff", "").replace("\0", ""), encoding
+    return text.replace("\ufeff", "").replace("\0", ""), found
 
 
 def find_delimiter(text: str) -> str:
     """The delimiter that cuts the first lines into the most numbers and dates."""
     if declared := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):
         return declared[1]
-    lines = [line for line in text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
+    lines = _first_lines(text)
     if lines and "," not in lines[0] and all(re.fullmatch(r"-?\d+(,\d+)?", x) for x in lines[1:]):
         return ";"  # One column, whose commas are decimal marks.
     for delimiters in ("\t;|,", " "):
         scores = {}
         for delimiter in delimiters:
+            _check_width(lines, delimiter)
             rows = [split_cells(line, delimiter) for line in lines]
             widths = Counter(map(len, rows))
             if widths[1] < len(rows) / 2 or len(rows[-1] if rows else ()) > 1 == len(widths) - 1:
-                cells = [cell.strip() for row in rows for cell in row]
+                cells = [cell.strip() for row in rows for cell in row[:_SAMPLE_CELLS]]
                 values = sum(is_number(cell) or is_date(cell) for cell in cells)
                 # A wrong delimiter leaves scraps such as "5;2", which count against it.
                 scores[delimiter] = values / len(cells), widths.most_common(1)[0][1]
@@ -75,10 +67,29 @@ def find_delimiter(text: str) -> str:
     return ","
 
 
+def _first_lines(text: str) -> list[str]:
+    return [line for line in text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
+
+
+def _check_width(lines: list[str], delimiter: str) -> None:
+    middle = lines[len(lines) // 2] if lines else ""
+    if (width := len(split_cells(middle, delimiter))) > _MOST_COLUMNS:
+        raise TableError(
+            f"A table may have at most {_MOST_COLUMNS:,} columns, but this one has {width:,}. "
+            "Keep fewer, or transpose it if time runs from left to right."
+        )
+
+
 def split_records(text: str, delimiter: str, notes: list[str]) -> list[Record]:
-    """Cut text into rows. Quoted cells may span lines, but a stray quote swallows no rows."""
+    """Cut text into rows. Quoted cells may span lines, but a stray quote swallows no rows.
+
+    A blank line has no cells, whereas `""` has one that is empty.
+    """
+    _check_width(_first_lines(text), delimiter)
     if delimiter == " ":
         text = re.sub(r" +$", "", text, flags=re.MULTILINE)
+    else:
+        text = re.sub(r"\n[ \xa0\x1a]+(?=\n|$)", "\n", text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     records: list[Record] = []
     line = 1

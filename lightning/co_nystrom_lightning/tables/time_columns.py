@@ -1,36 +1,25 @@
 """Which columns hold the time, and how it is written in them."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from .cells import Cells, parse_numbers
-from .columns import spread
-from .date_order import ORDER_NAMES, find_date_order
+from .clocks import DASHED_END
+from .columns import mostly, spread
+from .counted_times import count_format
+from .date_order import ORDER_NAMES, find_date_order, find_pivot
 from .dates import DAY, is_date, parse_clock, parse_date
 from .errors import TableError
 from .format import TimeFormat
 from .names import find_columns, fold
-from .options import TableOptions, as_list
+from .options import TableOptions, is_none
+from .periods import coded_format, distinct_times, fit, parts_format
+from .time_names import is_end, is_start, is_time_name, named_part
+from .unread_times import lacks_years
 
 __all__ = ["find_time_format"]
-
-_TIME_NAME = re.compile(
-    r"(.*[ _.])?(date|time|date_?time|time_?stamp|epoch|unix(time)?|datum|zeit|uhrzeit|fecha|hora)"
-    r"([ _.(\[].*)?|t|ts|ds|dt|utc"
-)
-_PART_NAMES = {
-    "year": {"year", "yr", "yyyy", "yy", "jahr"},
-    "month": {"month", "mon", "mo", "mm", "mnth", "monat"},
-    "day": {"day", "dd", "dy", "tag"},
-    "hour": {"hour", "hr", "hh", "stunde"},
-    "minute": {"minute", "min", "mn", "mi"},
-    "second": {"second", "sec", "ss"},
-}
-_UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
 def find_time_format(
@@ -44,75 +33,84 @@ def find_time_format(
 
     `decimals` has the decimal mark of each numeric column.
     """
-    if [name.lower() for name in as_list(options.time)] == ["none"]:
+    if is_none(options.time):
         return None
     chosen = find_columns(options.time, list(cells), "--time")
     candidates = {name: cells[name] for name in chosen or cells}
-    roles = _date_roles(candidates, decimals, bool(chosen)) or _part_roles(candidates, decimals)
-    if roles:
-        roles |= _clock_roles(candidates, roles, decimals, bool(chosen))
-    time = TimeFormat(roles) if roles else _count_format(candidates, decimals, options, notes)
+    count = count_format(candidates, decimals, options, None) if options.time_unit else None
+    time = None if count else _calendar_format(candidates, decimals, bool(chosen))
+    if not count and (time is None or _repeats(cells, time)):
+        count = count_format(candidates, decimals, options, time)
+    if count:
+        time, what = count
+        if not options.time_unit:
+            notes.append(
+                f"Column {time.columns['count']!r} is read as {what}. --time-unit or --time none "
+                "changes that."
+            )
     clock = None if time else _clock_column(candidates, decimals, False)
-    if clock and (chosen or _is_named(clock)):
+    if clock and (
+        chosen or is_time_name(clock) or fit(cells, TimeFormat({"clock": clock}), {})[1] > 0.8
+    ):
         time = TimeFormat({"clock": clock})
         notes.append(f"Column {clock!r} has no date, so the first day is taken as 1970-01-01.")
     for name in chosen:
-        if time is None or name not in time.columns.values():
+        if time is None or not (name in time.columns.values() or is_end(name)):
             raise TableError(
                 f"--time names column {name!r}, but {cells[name][0]!r} on line {lines[0]} is not a "
                 "time or a missing part of one. Name other columns, or use --time none."
             )
-    if time and "date" in time.columns:
+    if time is None:
+        return None
+    if {"week", "year+week"} & set(time.columns):
+        notes.append(f"Weeks are read as {time.weeks} weeks, and dated by their first day.")
+    time = replace(time, dash_ends=_has_dashed_ends(cells, time))
+    if "date" in time.columns:
         order = options.date_order or find_date_order(cells, lines, time, decimals, notes)
-        return replace(time, date_order=order)
-    return time
+        time = replace(time, date_order=order)
+    return replace(time, pivot=find_pivot(cells, time, decimals))
 
 
-def _is_named(name: str) -> bool:
-    return bool(_TIME_NAME.fullmatch(fold(name)))
+def _repeats(cells: Cells, time: TimeFormat) -> bool:
+    return len(distinct_times(cells, time)) < 0.75 * len(next(iter(cells.values())))
 
 
-def _mostly(flags: Sequence[object]) -> bool:
-    return 2 * sum(map(bool, flags)) > len(flags)
+def _calendar_format(cells: Cells, decimals: Mapping[str, str], chosen: bool) -> TimeFormat | None:
+    """Of the ways to read a date and a time of day, the one that tells the most rows apart."""
+    rows = len(next(iter(cells.values()), ()))
+    single = [time for name in cells if (time := _single_format(cells, name, decimals, chosen))]
+    found = [time for time in single if "date" in time.columns]
+    found += filter(None, [parts_format(cells, decimals, chosen)])
+    # A meter that passes 2000 can look like a year with a fraction, so any other date is better.
+    found += [time for time in single if not (found and "decimal_year" in time.columns)]
+    found = [
+        replace(t, columns=t.columns | _clock_roles(cells, t, decimals, chosen)) for t in found
+    ]
+
+    def rank(time: TimeFormat) -> tuple[object, ...]:
+        name = next(iter(time.columns.values()))
+        share = round(np.log2(len(distinct_times(cells, time)) / rows) * 3)
+        named = (is_start(name), is_time_name(name)) if "date" in time.columns else ()
+        return share, not is_end(name), named
+
+    return max(found, key=rank, default=None)
 
 
-def _date_roles(cells: Cells, decimals: Mapping[str, str], chosen: bool) -> dict[str, str]:
-    """The column of dates that tells the most rows apart."""
-
-    def holds_dates(name: str) -> bool:
+def _single_format(
+    cells: Cells, name: str, decimals: Mapping[str, str], chosen: bool
+) -> TimeFormat | None:
+    """How one column holds dates, if it does."""
+    dates = TimeFormat({"date": name})
+    if name in decimals and (chosen or is_time_name(name)):
         sample = spread(cells[name], 60)
-        if name not in decimals:
-            return _mostly([is_date(cell) for cell in sample])
-        compact = [cell.isdecimal() and len(cell) >= 8 and is_date(cell) for cell in sample]
-        return (chosen or _is_named(name)) and sum(compact) > 0.9 * len(compact)
-
-    def rank(name: str) -> tuple[float, bool]:
-        return round(len(set(cells[name])) / len(cells[name]), 1), _is_named(name)
-
-    names = [name for name in cells if holds_dates(name)]
-    return {"date": max(names, key=rank)} if names else {}
-
-
-def _named_parts(cells: Cells, decimals: Mapping[str, str], roles: Sequence[str]) -> dict[str, str]:
-    """The numeric columns named after `roles`, up to the first role that has none."""
-    found = {}
-    for role in roles:
-        names = [name for name in cells if fold(name) in _PART_NAMES[role] and name in decimals]
-        if not names:
-            break
-        found[role] = names[0]
-    return found
-
-
-def _part_roles(cells: Cells, decimals: Mapping[str, str]) -> dict[str, str]:
-    """Columns for the year, month and day. Without a day, they must tell the rows apart."""
-    roles = _named_parts(cells, decimals, ("year", "month", "day"))
-    return roles if len(roles) == 3 or (roles and not _repeats(cells, roles)) else {}
-
-
-def _repeats(cells: Cells, roles: Mapping[str, str]) -> bool:
-    columns = [cells[name] for name in roles.values()]
-    return len(set(zip(*columns, strict=True))) < 0.75 * len(columns[0])
+        if sum(x.isdecimal() and len(x) >= 8 and is_date(x) for x in sample) > 0.9 * len(sample):
+            return dates
+    if time := coded_format(cells, name, decimals, chosen):
+        # A year that many rows share is an input.
+        is_input = "year" in time.columns and not is_time_name(name) and _repeats(cells, time)
+        return None if is_input else time
+    is_dates = name not in decimals and mostly(is_date, cells[name])
+    return dates if is_dates and not lacks_years(cells[name], chosen) else None
 
 
 def _clock_column(cells: Cells, decimals: Mapping[str, str], dotted: bool) -> str | None:
@@ -120,73 +118,58 @@ def _clock_column(cells: Cells, decimals: Mapping[str, str], dotted: bool) -> st
     names = [
         name
         for name in cells
-        if (name not in decimals or (dotted and _is_named(name)))
-        and _mostly([parse_clock(cell) for cell in spread(cells[name], 60)])
+        if (name not in decimals or (dotted and is_time_name(name)))
+        and mostly(parse_clock, cells[name])
     ]
-    return max(names, key=_is_named, default=None)
+    return max(names, key=lambda n: (not is_end(n), is_start(n), is_time_name(n)), default=None)
 
 
 def _clock_roles(
-    cells: Cells, day: dict[str, str], decimals: Mapping[str, str], chosen: bool
+    cells: Cells, day: TimeFormat, decimals: Mapping[str, str], chosen: bool
 ) -> dict[str, str]:
-    """The columns that add the time of day to the columns in `day`."""
-    if "date" in day:
-        dates = [
-            parse_date(x, order) for x in spread(cells[day["date"]], 60) for order in ORDER_NAMES
-        ]
+    """The columns that add the time of day to those of `day`."""
+    if "date" in day.columns:
+        sample = spread(cells[day.columns["date"]], 60)
+        dates = [parse_date(cell, order) for cell in sample for order in ORDER_NAMES]
         if any(date and date[0] % DAY for date in dates):
             return {}
-    others = {name: column for name, column in cells.items() if name not in day.values()}
+    elif not {"day", "day_of_year", "year+day"} & set(day.columns) or "hhmm" in day.columns:
+        return {}
+    others = {name: column for name, column in cells.items() if name not in day.columns.values()}
     needed = chosen or _repeats(cells, day)
-    clock = _clock_column(others, decimals, needed)
+    clock = _clock_column(others, decimals, needed) if "hour" not in day.columns else None
     if clock and (needed or fold(clock) in ("time", "zeit", "uhrzeit", "hora")):
         return {"clock": clock}
     if not needed:
         return {}
-    if parts := _named_parts(others, decimals, ("hour", "minute", "second")):
-        return parts
-    for name in others:
-        if name in decimals and (chosen or _is_named(name)) and fold(name) != "t":
-            values = pd.Series(parse_numbers(others[name], decimals[name])[0])
-            if values.min() >= 0 and values.max() <= 2400:
-                return {"hour" if values.max() <= 24 else "hhmm": name}
+
+    def reads(roles: dict[str, str]) -> bool:
+        return fit(cells, replace(day, columns=day.columns | roles), decimals)[0] > 0.8
+
+    roles: dict[str, str] = {}
+    for part in ("hour", "minute", "second"):
+        if part in day.columns:
+            continue
+        name = next((name for name in others if named_part(name, part)), None)
+        if name is None or not reads(roles | {part: name}):
+            break
+        if part == "minute" and not mostly(str.isdecimal, cells[name]):
+            break  # Min is a minimum, and mm is rain.
+        roles[part] = name
+    if roles or "hour" in day.columns:
+        return roles
+    for name in sorted(others, key=is_end):
+        named = is_time_name(name) or named_part(name, "hhmm") or named_part(name, "hour")
+        if name in decimals and (chosen or named) and fold(name) != "t":
+            most = np.nanquantile(parse_numbers(others[name], decimals[name])[0], 0.99)
+            role = "hour" if most <= 24 else "hhmm" if most <= 2400 else "hhmmss"
+            if not 24 < most < 100 and reads({role: name}):
+                return {role: name}
     return {}
 
 
-def _count_format(
-    cells: Cells, decimals: Mapping[str, str], options: TableOptions, notes: list[str]
-) -> TimeFormat | None:
-    """A numeric column that counts time: since 1970, in spreadsheet days or from the start."""
-    chosen = options.time is not None
-    for position, name in enumerate(cells):
-        named = chosen or _is_named(name)
-        if name not in decimals or not (named or position == 0):
-            continue
-        values = parse_numbers(cells[name], decimals[name])[0]
-        values = values[~np.isnan(values)]
-        if not len(values):
-            continue
-        middle, steps = np.median(values), np.diff(values)
-        one_way = len(steps) > 0 and max((steps > 0).mean(), (steps < 0).mean()) >= 0.9
-        regular = one_way and np.mean(steps == np.median(steps)) > 0.8
-        scales = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-        unit = next((unit for unit, scale in scales.items() if 1e8 < middle / scale < 5e9), None)
-        if unit and (named or regular):
-            what = f"{_UNIT_NAMES[unit]} since 1970"
-        elif not (chosen or (named and one_way)):
-            continue
-        elif np.quantile(values, 0.05) > 20_000 and middle < 80_000:
-            unit, what = "serial", "a spreadsheet's day numbers"
-        else:
-            suffix = re.search(r"[ _(\[](ms|us|ns)[)\]]?$", fold(name))
-            unit = suffix[1] if suffix else "s"
-            counts_rows = values[0] in (0, 1) and (steps == 1).all()
-            if counts_rows and not (chosen or suffix or options.time_unit):
-                continue
-            what = f"{_UNIT_NAMES[unit]} from the start"
-        if not options.time_unit:
-            notes.append(
-                f"Column {name!r} is read as {what}. --time-unit or --time none changes that."
-            )
-        return TimeFormat({"count": name}, unit=options.time_unit or unit)
-    return None
+def _has_dashed_ends(cells: Cells, time: TimeFormat) -> bool:
+    """An offset from UTC has a value or two, whereas an interval's end moves with its start."""
+    names = [name for role, name in time.columns.items() if role in ("date", "clock")]
+    ends = (DASHED_END.search(cell) for name in names for cell in cells[name][:2000])
+    return len({end[0] for end in ends if end}) > 3

@@ -70,8 +70,14 @@ def parse_times(
         # With no date, a new day starts wherever the clock falls back by over twelve hours.
         ticks = times[known].astype(np.int64)
         start = ticks[0] if previous is None else previous.astype(np.int64)
-        days = np.cumsum(np.round(-np.diff(ticks, prepend=start) / DAY).astype(np.int64))
-        times[known] += days.astype("m8[D]")
+        falls = -np.diff(ticks, prepend=start) / DAY
+        days = np.round(falls)
+        # Two leaps that cancel, as around a row with AM for PM, must not move the later rows.
+        both = np.round(falls[:-1] + falls[1:])
+        leaps = np.abs(falls - days) > 0.25
+        cancel = leaps[:-1] & leaps[1:] & (np.abs(falls[:-1] + falls[1:] - both) < 0.125)
+        days[1:] += np.where(cancel & (leaps.mean() < 0.2), both - days[:-1] - days[1:], 0)
+        times[known] += np.cumsum(days.astype(np.int64)).astype("m8[D]")
     return times
 
 

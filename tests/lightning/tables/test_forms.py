@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
+from co_nystrom_lightning.tables import TableError
+
 
 def save(frame, **style):
     return frame.to_csv(index_label="time", lineterminator="\n", **style)
@@ -186,3 +188,28 @@ def test_a_second_clock_is_not_the_time_of_day(read):
     frame = read("date,sunrise,v\n" + rows).frame
     assert list(frame) == ["sunrise", "v"]
     assert frame.index[0] == pd.Timestamp("2024-01-01")
+
+
+@pytest.mark.parametrize("columns", [["load"], ["load", "temp"]])
+@pytest.mark.parametrize("sep", [",", "\t"])
+def test_an_empty_row_without_a_time_is_a_missing_row(columns, sep, clean, read):
+    expected = clean[columns].reset_index(drop=True)
+    expected.iloc[[0, 5, 6, 71]] = np.nan
+    text = insert(expected.to_csv(index=False, sep=sep), 9, "", "  ") + "\n\n"
+    assert_frame_equal(read(text).frame, expected)
+
+
+def test_a_spreadsheets_padding_is_no_gap(read):
+    assert len(read("a,b\n1.5,2\n2.5,3\n" + ",\n" * 9).frame) == 2
+
+
+def test_the_widest_table(read):
+    def wide(width):
+        return "\n".join(
+            [",".join(f"f{i}" for i in range(width)), *["1.5," * (width - 1) + "2"] * 3]
+        )
+
+    assert read(wide(2000)).frame.shape == (3, 2000)
+    for options in ({}, {"delimiter": ","}):
+        with pytest.raises(TableError, match="at most 10,000 columns, but this one has 50,000"):
+            read(wide(50_000), **options)

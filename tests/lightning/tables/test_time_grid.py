@@ -159,3 +159,39 @@ def test_uneven_times_are_refused_or_averaged(read):
     assert len(read(series(events.index), time="none").frame) == 400
     averaged = read(series(events.index), step="30min").frame["v"]
     np.testing.assert_allclose(averaged, events.resample("30min").mean(), atol=1)
+
+
+@pytest.mark.parametrize("options", [{}, {"step": "1h"}])
+@pytest.mark.parametrize(
+    ("row", "hours"),
+    [(190, 30), (190, 12), (199, 48), (0, -48), (0, 400), (3, -20), (80, 9), (80, -40)],
+)
+def test_a_wrong_time_costs_its_row_alone(row, hours, options, read):
+    times = HOURS.delete(row).insert(row, HOURS[row] + pd.Timedelta(hours=hours))
+    table = read(series(times), **options)
+    expected = counted(HOURS).drop(HOURS[row]).asfreq("h")
+    assert_frame_equal(table.frame, expected)
+    assert noted(table, f"Dropped line {row + 2}")
+
+
+@pytest.mark.parametrize("hours", [1, -1, 2])
+def test_a_time_that_is_a_little_wrong_displaces_no_row(hours, read):
+    times = HOURS.delete(80).insert(80, HOURS[80 + hours])
+    assert_frame_equal(read(series(times)).frame, counted(HOURS).drop(HOURS[80]).asfreq("h"))
+
+
+def test_rows_that_came_late_or_changed_places_are_kept(read):
+    order = [*range(20), *range(21, 60), 20, 150, *range(61, 150), 60, *range(151, 200)]
+    assert_frame_equal(read(series(HOURS[order], order)).frame, counted(HOURS))
+
+
+def test_a_clock_without_a_date_outlives_a_wrong_row(read):
+    times = pd.date_range("1970-01-01", periods=100, freq="h")
+    clocks = times.delete(30).insert(30, times[42])
+    assert_frame_equal(read(series(clocks.time)).frame, counted(times).drop(times[30]).asfreq("h"))
+
+
+@pytest.mark.parametrize("change", ["30min", "5h", "20D"])
+def test_a_clock_that_is_put_forward_is_followed(change, read):
+    table = read(series([*HOURS[:120], *(HOURS[120:] + pd.Timedelta(change))]))
+    assert table.frame["v"].dropna().tolist() == list(range(200))
