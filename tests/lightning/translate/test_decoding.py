@@ -8,7 +8,8 @@ from co_nystrom_lightning.tasks.translate.config import TranslateConfig
 from co_nystrom_lightning.tasks.translate.decoding import Decoder
 from co_nystrom_lightning.tasks.translate.memories import Cache, KernelCache, Slots
 from co_nystrom_lightning.tasks.translate.network import Translator
-from co_nystrom_lightning.tasks.translate.subwords import END, PADDING
+from co_nystrom_lightning.tasks.translate.predictor import TranslatePredictor
+from co_nystrom_lightning.tasks.translate.subwords import END, PADDING, Subwords
 
 
 def network_of(model):
@@ -63,3 +64,12 @@ def test_both_rows_start_from_the_same_weights():
     exact, abc = weights("exact"), weights("abc")
     assert all(torch.equal(abc[name], exact[name]) for name in exact)
     assert all(name.endswith("control.weight") for name in abc.keys() - exact.keys())
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_an_answer_says_if_it_was_cut_off(ends):
+    stored = Subwords.learn(["eins zwei"], 300).stored
+    config = TranslateConfig(model="exact", width=8, heads=2, feedforward=8)
+    predictor = TranslatePredictor(config, {"source": stored, "target": stored})
+    predictor.network.eval().head.bias.data[END] = 1e4 if ends else -1e4
+    assert predictor.step("eins").get("cut") == (None if ends else True)

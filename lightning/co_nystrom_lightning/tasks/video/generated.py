@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ...storage import atomic
+
 __all__ = ["ORDERS", "write_clips", "write_video"]
 
 ORDERS = ("anticlockwise", "clockwise", "shuffled")
@@ -36,7 +38,11 @@ def write_video(path: Path, frames: np.ndarray) -> None:
     """
     import av
 
-    with path.open("wb") as file, av.open(file, "w", "mp4") as container:
+    with (
+        atomic(path) as scratch,
+        scratch.open("wb") as file,
+        av.open(file, "w", "mp4") as container,
+    ):
         stream = container.add_stream("mpeg4", _RATE, {"g": "1", "qmin": "3", "qmax": "3"})
         stream.height, stream.width = frames.shape[1:3]
         stream.thread_count = 1  # The bytes must not depend on the number of cores.
