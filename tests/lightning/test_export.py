@@ -31,6 +31,9 @@ def test_the_file_answers_as_the_predictor_does(served, frame, tmp_path):
     assert main(["export", str(served.out), str(tmp_path / "model.onnx")]) == 0
     frame.iloc[0, :] = np.nan
     frame.iloc[7] = [1e300, np.inf, "never seen"]
+    usual = frame.iloc[8:].copy()
+    frame.iloc[[20, 21, 40], 1] = [9999, -200, 4321]
+    frame.iloc[90:, 1] += 300  # A new level.
     table = frame.asfreq("h").iloc[:120].reset_index().astype({"time": str})
     rows = table.astype(object).where(table.notna(), None).to_dict("records")
     manual = (Path(__file__).parents[2] / "docs" / "serving.md").read_text(encoding="utf-8")
@@ -50,7 +53,7 @@ def test_the_file_answers_as_the_predictor_does(served, frame, tmp_path):
     predictor = load(served.out)
     rows[7]["temp"] = None
     expected = np.array([list(predictor.step(row)["forecast"].values()) for row in rows])
-    mean, scale = (stat.to_numpy()[:, None] for stat in _spread(frame.iloc[8:]))
+    mean, scale = (stat.to_numpy()[:, None] for stat in _spread(usual))
     np.testing.assert_allclose(
         (np.array(answers) - mean) / scale, (expected - mean) / scale, atol=1e-4, rtol=1e-4
     )

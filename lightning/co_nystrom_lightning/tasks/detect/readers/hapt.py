@@ -9,7 +9,7 @@ import pandas as pd
 
 from ....copies import require_splits, without_copies
 from ....errors import UsageError
-from ....features import RowEncoder, RowFeed
+from ....features import RowEncoder, RowFeed, screen_tables
 from ....tables import Table
 from ....tables.encoding import decode_text
 from ....tables.format import Column, TableFormat
@@ -80,8 +80,19 @@ def read_hapt(config: DetectConfig) -> Corpus:
         notes,
     )
     require_splits(splits, folder, notes)
+    # A live stream has both sensors in one row.
+    rows = TableFormat("utf-8", ",", ".", 1, tuple(Column(name, "number") for name in _COLUMNS))
+    fences = None
+    if config.screen:
+        tables, fences = screen_tables(
+            [Table(frames[key], None, [], rows, folder) for key in keys],
+            [len(frames[key]) * (key in splits["train"]) for key in keys],
+        )
+        for key, table in zip(keys, tables, strict=True):
+            frames[key] = table.frame
+            notes += [f"{_name(*key)}: {note}" for note in table.notes]
     training = pd.concat([frames[key] for key in splits["train"]])
-    encoder = RowEncoder.fit(training, keep=_COLUMNS)
+    encoder = RowEncoder.fit(training, _COLUMNS, fences)
 
     def recording(key: tuple[int, int]) -> Recording:
         cells = encoder.read(frames[key])
@@ -89,8 +100,6 @@ def read_hapt(config: DetectConfig) -> Corpus:
         return Recording(_name(*key), np.ascontiguousarray(tokens.T).__getitem__, truths[key])
 
     kept = sorted(key for split in splits.values() for key in split)
-    # A live stream has both sensors in one row.
-    rows = TableFormat("utf-8", ",", ".", 1, tuple(Column(name, "number") for name in _COLUMNS))
     return Corpus(
         train=list(map(recording, splits["train"])),
         validation=list(map(recording, splits["validation"])),

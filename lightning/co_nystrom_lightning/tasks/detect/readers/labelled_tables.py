@@ -9,7 +9,7 @@ import pandas as pd
 
 from ....copies import require_splits, without_copies
 from ....errors import UsageError
-from ....features import RowEncoder, RowFeed, Splits
+from ....features import RowEncoder, RowFeed, Splits, screen_tables
 from ....tables import Table, read_table
 from ....tables.names import find_columns, fold
 from ....tables.options import as_list
@@ -41,10 +41,10 @@ def read_labelled_tables(config: DetectConfig) -> Corpus:
     frames = [_like(first, table, [*inputs, target]) for table in tables]
     labels = Labels.of(frames, target, config)
 
-    notes = _notes(tables)
+    notes: list[str] = []
     if len(tables) == 1:
         splits = Splits.of(len(frames[0]), config.split)
-        training = frames[0].iloc[: splits.train.stop]
+        steps = [splits.train.stop]
     else:
         given = _split_files(files, config)
         places = without_copies(
@@ -56,9 +56,15 @@ def read_labelled_tables(config: DetectConfig) -> Corpus:
         )
         require_splits(places, path, notes)
         copies = set(range(given.test.stop)).difference(*places.values())
-        # Separate recordings share no calendar.
-        training = pd.concat([frames[i] for i in places["train"]], ignore_index=True)
-    encoder = RowEncoder.fit(training[inputs] if len(training) > 1 else pd.DataFrame())
+        steps = [len(frame) * (i in places["train"]) for i, frame in enumerate(frames)]
+    fences = None
+    if config.screen:
+        tables, fences = screen_tables(tables, steps)
+        frames = [_like(first, table, [*inputs, target]) for table in tables]
+    notes[:0] = _notes(tables)
+    learnt = [frame.iloc[:stop] for frame, stop in zip(frames, steps, strict=True)]
+    training = pd.concat(learnt, ignore_index=len(tables) > 1)  # Recordings share no calendar.
+    encoder = RowEncoder.fit(training[inputs] if len(training) > 1 else pd.DataFrame(), (), fences)
     if not encoder.columns:
         raise UsageError(
             f"{path} has no column beside {target!r} that varies in the training split: "
