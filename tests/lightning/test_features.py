@@ -6,7 +6,6 @@ import pytest
 
 from co_nystrom_lightning import UsageError
 from co_nystrom_lightning.features import RowEncoder, RowFeed, Splits
-from co_nystrom_lightning.serving.following import Follower
 from co_nystrom_lightning.tables import read_table
 
 
@@ -65,23 +64,6 @@ def test_live_rows_give_the_tokens_of_the_whole_table(name, tmp_path):
     feed = RowFeed(RowFeed.describe(table, encoder))
     live = np.hstack([feed.push(row) for row in saved.to_dict("records")])
     np.testing.assert_array_equal(live, encode(encoder, table.frame))
-
-
-@pytest.mark.parametrize("stop", [48, 51, 52, 55])
-def test_a_replay_through_the_repeated_hour(stop, tmp_path):
-    """Lines 51 and 52 both say 02:00."""
-    frame = pd.DataFrame({"time": TIMES["autumn"].tz_localize(None), "v": np.arange(60) % 7})
-    frame.to_csv(tmp_path / "table.csv", index=False)
-    lines = (tmp_path / "table.csv").read_bytes().splitlines(keepends=True)
-    table = read_table(tmp_path / "table.csv")
-    encoder = RowEncoder.fit(table.frame)
-    feed = RowFeed(RowFeed.describe(table, encoder))
-    tokens = [
-        token
-        for given in (lines[: stop + 1], lines)
-        for token in Follower(feed, [], print).answers(given, feed.push)
-    ]
-    np.testing.assert_array_equal(np.hstack(tokens), encode(encoder, table.frame))
 
 
 @pytest.mark.parametrize("split", [[0.5, 0.5], [0.7, 0.2, 0.2], [0.8, 0, 0.2], [90, 10, 10]])

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import threading
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -11,8 +13,9 @@ from rich.console import Console
 from co_nystrom.deploy import save_state
 from co_nystrom.deploy.caches import read_caches
 from co_nystrom_lightning import UsageError, load
+from co_nystrom_lightning.features.mappings import MappingReader
 from co_nystrom_lightning.pipeline import Pipeline
-from co_nystrom_lightning.tables import read_table
+from co_nystrom_lightning.tables import TableOptions, read_table
 
 from .served import served_run  # noqa: F401
 
@@ -86,10 +89,57 @@ def test_a_bad_row_changes_nothing(row, message, finished):
     assert troubled.step(NEXT) == calm.step(NEXT)
 
 
+@pytest.mark.filterwarnings("ignore:1e")
 @pytest.mark.parametrize("value", [None, float("nan"), "NA", 1e300])
 def test_forecasts_stay_finite(value, finished):
     answer = load(finished.out).step(ROW | {"load": value, "wind": "never seen"})
     assert np.isfinite(answer["forecast"]["load"]).all()
+
+
+@pytest.mark.parametrize(
+    "value", [np.inf, -np.inf, np.float32("inf"), "inf", "-Infinity", pd.NA, Decimal("NaN")]
+)
+def test_what_is_no_finite_number_is_missing(value, served):
+    predictor = load(served.out)
+    answer = predictor.step(ROW | {"load": value})
+    predictor.reset()
+    assert answer == predictor.step(ROW | {"load": None})
+
+
+def test_python_values_are_read_as_the_cells_that_they_came_from(tmp_path):
+    text = "x;on;code;open\n1,5;1;007;TRUE\n-999,9;0;012;FALSE\n2,5;1;007;TRUE\n"
+    (tmp_path / "table.csv").write_text(text)
+    table = read_table(tmp_path / "table.csv", TableOptions(text=["code"], missing=["-999.9"]))
+    reader = MappingReader(table.format, {"code": ["007", "012"], "open": ["TRUE", "FALSE"]})
+    row = {"x": Decimal("1.5"), "on": True, "code": 7, "open": np.True_}
+    assert reader.read(row, None).values == {"x": 1.5, "on": 1, "code": "007", "open": "TRUE"}
+    assert reader.read(row | {"x": np.array(2.5)}, None).values["x"] == 2.5
+    assert np.isnan(reader.read(row | {"x": np.float32(-999.9)}, None).values["x"])
+
+
+def test_a_faulty_reading_is_told_and_missing(served):
+    predictor = load(served.out)
+    with pytest.warns(UserWarning, match="9999 in column 'temp'"):
+        answer = predictor.step(ROW | {"temp": 9999})
+    predictor.reset()
+    assert answer == predictor.step(ROW | {"temp": None})
+
+
+def test_a_save_waits_for_another_threads_step(served, tmp_path, monkeypatch):
+    predictor, resumed = load(served.out), load(served.out)
+    saver = threading.Thread(target=predictor.save_state, args=[tmp_path / "state"])
+
+    def advance(*arguments, advance=predictor._advance):
+        saver.start()
+        saver.join(0.2)
+        return advance(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(predictor, "_advance", advance)
+        predictor.step(ROW)
+    saver.join()
+    resumed.load_state(tmp_path / "state")
+    assert resumed.step(NEXT) == predictor.step(NEXT)
 
 
 def test_reset_starts_anew(finished):

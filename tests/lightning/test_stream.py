@@ -109,7 +109,20 @@ def test_the_longest_gap_can_be_set(stream, lines):
     strict = stream(rows, "--longest-gap", "7")
     assert strict.out == stream(lines[:8]).out
     assert "over 7 steps" in strict.err[0]
-    assert stream(rows, "--longest-gap", "8").out == stream(rows[:6]).out
+    assert stream(rows[:6], "--longest-gap", "7").out == strict.out[:4]
+    assert len(stream(rows[:6], "--longest-gap", "8").out) == 5
+
+
+def test_a_row_dated_ahead_leaves_no_trace(stream, lines, tmp_path):
+    rows = [*lines[:5], changed(lines[5], 0, "2024-05-06 09:00"), *lines[6:20]]
+    right = stream([*lines[:5], *lines[6:20]]).out
+    assert stream(rows[:6], "--state", tmp_path / "state").out[:4] == right[:4]
+    assert stream(rows, "--state", tmp_path / "state").out == right[4:]
+
+
+def test_a_report_is_safe_for_a_terminal(stream, lines):
+    (line,) = stream([*lines[:3], changed(lines[3], 1, "\x1b[2J\x9b")]).err
+    assert (line.isprintable(), r"\x1b[2J" in line) == (True, True)
 
 
 def test_another_header_is_an_error(stream, lines):
@@ -232,12 +245,13 @@ def test_killed_while_it_runs(stream, lines, served, tmp_path):
 
 
 @posix
-def test_a_closed_pipe_ends_it_quietly(served, lines):
+def test_it_says_what_it_waits_for_and_a_closed_pipe_ends_it_quietly(served, lines):
     with start(served.out) as process:
         ask(process, lines[:2], 1)
         process.stdout.close()
         ask(process, lines[2:4], 0)
-        assert (process.stderr.read(), process.wait()) == ("", 0)
+        said = [line.split()[0] for line in process.stderr]
+        assert (said, process.wait()) == (["Loading", "Compiling", "Ready."], 0)
 
 
 @pytest.mark.long

@@ -1,14 +1,16 @@
 """The command that has a language model write. It checks its arguments before torch loads."""
 
+import re
 import sys
 from collections.abc import Sequence
 from typing import get_args
 
 from ..errors import UsageError
-from ..loading import load
 from ..serving.pipes import discard_stdout
 from ..tasks.predictor import Weights
+from ..terminal import printable, say
 from .flags import Flags
+from .serving import open_model
 
 __all__ = ["generate"]
 
@@ -30,19 +32,26 @@ def generate(arguments: Sequence[str]) -> None:
     Sampling(**given)
     if sys.stdout is None:
         raise UsageError("generate needs a standard output")
+    predictor = open_model(folder, None, weights)
     from ..tasks.language.predictor import LanguagePredictor
 
-    predictor = load(folder, weights=weights)
     if not isinstance(predictor, LanguagePredictor):
         raise UsageError(f"{folder} is not a language model: `co-nystrom run language` makes one")
     if unknown := predictor.unknown(prompt):
-        print("Not in the vocabulary, so read as <unk>:", *map(repr, unknown), file=sys.stderr)
+        say(f"Not in the vocabulary, so read as <unk>: {' '.join(map(repr, unknown))}")
     # A word brings its own space.
     piece = prompt.rstrip(" \t") if predictor.unit == "words" else prompt
     try:
-        print(piece, end="", flush=True)
+        _write(piece)
         for piece in predictor.generate(prompt, **given):
-            print(piece, end="", flush=True)
+            _write(piece)
         print(end="" if piece.endswith("\n") else "\n", flush=True)
     except BrokenPipeError:
         discard_stdout()
+
+
+def _write(text: str) -> None:
+    """A file gets the text as it is. A terminal would obey its control characters."""
+    if sys.stdout.isatty():
+        text = re.sub(r"[^\n\t]+", lambda line: printable(line[0]), text)
+    print(text, end="", flush=True)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import get_args
 
 from ..errors import UsageError
-from ..loading import load
-from ..tasks.predictor import Weights
+from ..tasks.predictor import Predictor, Weights
+from ..terminal import printable, say
 from .flags import Flags
 
-__all__ = ["export", "stream"]
+__all__ = ["export", "open_model", "stream"]
 
 _SAVE_EVERY = "The time between two saves of the state. 0 saves after each row."
 
@@ -22,7 +22,7 @@ def stream(arguments: Sequence[str]) -> None:
     add("--state", metavar="FILE", help="Resume from this file if it exists, and save to it.")
     add("--save-every", metavar="SECONDS", type=float, default=5.0, help=_SAVE_EVERY)
     add("--weights", choices=get_args(Weights), default="float32", help="int8 rounds the matrices.")
-    add("--longest-gap", metavar="STEPS", type=int, help="A longer jump in time is a bad row.")
+    add("--longest-gap", metavar="STEPS", type=int, help="The longest gap to fill in.")
     given = flags.parse(arguments)
     if (gap := given["longest_gap"]) is not None and gap < 1:
         raise UsageError(f"--longest-gap must be at least 1, got {gap}")
@@ -30,11 +30,11 @@ def stream(arguments: Sequence[str]) -> None:
         raise UsageError(f"--save-every must be at least 0, got {given['save_every']}")
     if sys.stdin is None or sys.stdout is None:
         raise UsageError("stream needs a standard input and a standard output")
+    predictor = open_model(given["folder"], given["variant"], given["weights"])
     from ..serving.session import Session
     from ..serving.table import TablePredictor
     from ..tasks.offline_predictor import OfflinePredictor
 
-    predictor = load(given["folder"], given["variant"], weights=given["weights"])
     if gap is not None:
         if not isinstance(predictor, TablePredictor) or predictor.feed.step is None:
             raise UsageError("--longest-gap applies only to a model that reads a time column")
@@ -53,16 +53,33 @@ def export(arguments: Sequence[str]) -> None:
     path = Path(given["file"]).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise UsageError(f"export writes a file whose name ends in .onnx, got {path}")
+    graph, example, metadata = open_model(given["folder"], given["variant"], None).exportable()
+    say("Exporting it, which can take a minute...")
     from co_nystrom.deploy.onnx import ExportError, export_onnx
 
-    from ..saved_model import SavedModel
-
-    graph, example, metadata = SavedModel.find(given["folder"]).load(given["variant"]).exportable()
     try:
         export_onnx(graph, path, example, metadata=metadata)
     except (ExportError, ImportError) as error:
         raise UsageError(str(error)) from error
-    print(f"Wrote {path}. Its metadata, under the key co_nystrom, says what to feed it.")
+    print(f"Wrote {printable(path)}. Its metadata, under the key co_nystrom, says what to feed it.")
+
+
+def open_model(folder: str, variant: str | None, weights: Weights | None) -> Predictor:
+    """`load`, with a line before each slow part. Without `weights`, the network is not frozen."""
+    is_slow = "torch" not in sys.modules  # Not for a program that has been at work already.
+    if is_slow:
+        say(f"Loading {folder}...")
+    from ..saved_model import SavedModel
+    from ..tasks.offline_predictor import OfflinePredictor
+
+    predictor = SavedModel.find(folder).load(variant)
+    if weights is not None:
+        if is_slow and not isinstance(predictor, OfflinePredictor):
+            say("Compiling it, which can take half a minute the first time...")
+        predictor.freeze(weights)
+        if is_slow:
+            say("Ready.")
+    return predictor
 
 
 def _model_flags(command: str, operands: str) -> Flags:

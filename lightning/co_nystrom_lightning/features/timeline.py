@@ -43,7 +43,7 @@ class Timeline:
         """The slot that holds `time`."""
         if self._early is not None:
             return (time + self._early - self._start) // self._step
-        steps = round((time - self._start) / self._step)
+        steps = (time - self._start + self._step // 2) // self._step
         if self._frequency == "B":
             first = np.datetime64(self._origin.date())
             return int(np.busday_count(first, first + np.timedelta64(steps, "D")))

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from ..errors import UsageError
 from ..tasks.predictor import Predictor
+from ..terminal import say
 from .pipes import discard_stdout
 
 __all__ = ["Session"]
@@ -137,4 +138,4 @@ def _read() -> bytes | None:
 
 def _report(line: str) -> None:
     with suppress(OSError):
-        print(line, file=sys.stderr, flush=True)
+        say(line)

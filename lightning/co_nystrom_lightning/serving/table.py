@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import sys
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -15,7 +17,8 @@ from ..features import RowFeed
 from ..features.layer import RowLayer
 from ..tables.rows import Row
 from ..tasks.predictor import Answer, Exportable, Predictor, Report
-from .following import Follower
+from .following import Follower, listed
+from .offsets import shown_time
 
 __all__ = ["TablePredictor"]
 
@@ -33,7 +36,7 @@ class TablePredictor(Predictor):
     def __init__(self, table: Mapping[str, Any]) -> None:
         self.feed = RowFeed(table)
         self._step_shape = (self.feed.encoder.size,)
-        self._jumps: list[int] = []
+        self._follower = Follower(self)
         scaling = json.dumps(table["encoder"], sort_keys=True)
         self._reads = hashlib.sha256(scaling.encode()).hexdigest()
 
@@ -50,23 +53,46 @@ class TablePredictor(Predictor):
 
         Args:
             row: Column names, in any case, to values: numbers, times, or text as the training
-                file writes it. None or NaN is a missing cell. Other columns are ignored.
+                file writes it. None, NaN or an infinity is a missing cell. Other columns are
+                ignored.
 
         Returns:
             The answer, whose `time` is the row's own in ISO form, or None without a time column.
+            A faulty reading, a row that is taken back and a change of clock are told by warnings.
 
         Raises:
             UsageError: A column is absent or unreadable, or the time is not after the last
-                row's, or too far after it. The state is as it was.
+                row's, or too far after it. The model has not seen the row. It will, if the next
+                rows agree with its time.
         """
+        notes: list[str] = []
+        try:
+            return self._follower.step(row, notes.append)
+        finally:
+            for note in notes:  # `warn` would show a repeat only once, and remember every text.
+                caller = sys._getframe(2)  # Beyond the wrapper that takes turns.
+                warnings.warn_explicit(
+                    note, UserWarning, caller.f_code.co_filename, caller.f_lineno
+                )
+
+    def _take(self, row: Row, report: Report) -> Answer | None:
+        """`step`, for a row whose time is taken as true."""
         tokens = self.feed.push(row).T
+        if self.feed.notices:
+            report(listed(self.feed.notices))
         for absent in range(len(tokens) - 1):
             self._advance(tokens[absent], True)
         output = self._advance(tokens[-1], not self.feed.averages)
         if output is None:
             return None
-        time = self.feed.time
-        return {"time": time and time.isoformat(), **self._answer(output)}
+        return {**shown_time(self.feed, row), **self._answer(output)}
+
+    def _start_anew(self) -> None:
+        """Forgets the rows, but not the levels that the readings have reached."""
+        levels = self.feed.screen.get_state() if self.feed.rows > 1 else None
+        self.network.clean_state()
+        self._recall(None)
+        self.feed.screen.set_state(levels)
 
     def _advance(self, token: np.ndarray, update_state: bool) -> np.ndarray | None:
         """One token `(size,)` to the output `(channels,)`, if there is one."""
@@ -78,7 +104,7 @@ class TablePredictor(Predictor):
         return self.network
 
     def follow(self, chunks: Iterable[bytes], report: Report) -> Iterator[Answer | None]:
-        return Follower(self.feed, self._jumps, report).answers(chunks, self.step)
+        return self._follower.answers(chunks, report)
 
     def exportable(self) -> Exportable:
         rows = RowLayer(self.feed)
@@ -88,14 +114,18 @@ class TablePredictor(Predictor):
         return Exportable(graph, example, {"input": rows.describe(), "output": output})
 
     def _memory(self) -> dict[str, Any]:
-        return {"reads": self._reads, "feed": self.feed.get_state(), "jumps": list(self._jumps)}
+        return {"reads": self._reads, "feed": self.feed.get_state()}
 
     def _recall(self, memory: Mapping[str, Any] | None) -> None:
         if memory is None:
             self.feed.reset()
-            self._jumps.clear()
         elif memory["reads"] != self._reads:
             raise ValueError("it reads or scales its rows in another way")
         else:
             self.feed.set_state(memory["feed"])
-            self._jumps[:] = memory["jumps"]
+
+    def _bookmark(self) -> dict[str, Any]:
+        return self._follower.get_state()
+
+    def _open_at(self, bookmark: Mapping[str, Any] | None) -> None:
+        self._follower.set_state(bookmark)

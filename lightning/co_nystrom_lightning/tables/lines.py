@@ -3,23 +3,43 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 
-from .encoding import find_encoding
 from .format import TableFormat
 from .text import Record, split_cells
 
-__all__ = ["LONGEST_LINE", "live_lines", "live_records"]
+__all__ = ["LONGEST_LINE", "Input", "live_lines", "live_records"]
 
 LONGEST_LINE = 1_000_000  # In bytes; for UTF-16 and UTF-32, in characters.
 _MOST_LINES_PER_ROW = 100
 _LINE_END = re.compile(r"\r\n|\r|\n")
-_WIDE = ("utf-16", "utf-32")
+_MARKED = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
+
+class Input:
+    """Passes on a feed's chunks.
+
+    Attributes:
+        is_unended: Whether they are over, and stopped inside a line. That line may be whole, or
+            its writer may have died.
+    """
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks, self.is_unended = chunks, False
+
+    def __iter__(self) -> Iterator[bytes]:
+        last = b"\n"
+        for chunk in self._chunks:
+            last = chunk.rstrip(b"\0")[-1:] or last
+            yield chunk
+        self.is_unended = last not in b"\r\n"
 
 
 def live_records(chunks: Iterable[bytes], table_format: TableFormat) -> Iterator[Record]:
-    """Each row, once it is whole. A line that is too long gives a row of no cells.
+    """Each row, once it is whole. A blank line gives none, and one that is too long no cells.
 
     Quoted cells may span lines, but a stray quote swallows no rows.
     """
@@ -43,15 +63,15 @@ def live_records(chunks: Iterable[bytes], table_format: TableFormat) -> Iterator
                     yield joined
                 continue
         if held:
-            yield from (alone(*each) for each in held)
+            yield from (alone(*each) for each in held if each[1].strip())
             held = []
         if line is None:
             yield Record(number, [])
         elif '"' in line and _is_open(line, delimiter):
             held = [(number, line)]
-        else:
+        elif line.strip(" \xa0\x1a"):
             yield alone(number, line)
-    yield from (alone(*each) for each in held)
+    yield from (alone(*each) for each in held if each[1].strip())
 
 
 def _is_open(text: str, delimiter: str) -> bool:
@@ -69,26 +89,23 @@ def live_lines(chunks: Iterable[bytes], encoding: str) -> Iterator[str | None]:
         if len(head) >= 4 or (len(head) > 1 and head.endswith(b"\n") and head.isascii()):
             break
     encoding = codecs.lookup(encoding).name
-    found = find_encoding(head[:4])
-    unmarked = encoding.startswith(_WIDE) and encoding.endswith(("-le", "-be"))
-    if unmarked and found not in (*_WIDE, "utf-8-sig"):
-        found = encoding
-    wide = found.startswith(_WIDE)
+    wide = next((name for name, marks in _MARKED.items() if head.startswith(marks)), None)
+    if wide is None and encoding.endswith(("-le", "-be")) and b"\0" in head:
+        wide = encoding
+    own = "cp1252" if encoding.startswith("utf") else encoding
     # Latin-1 keeps the bytes as they are, so that each line can be decoded by itself.
-    texts = codecs.iterdecode(chain([head], chunks), found if wide else "latin-1", "replace")
-    for line in _cut(texts):
+    for line in _cut(codecs.iterdecode(chain([head], chunks), wide or "latin-1", "replace")):
         if line is not None and not (wide or line.isascii()):
-            line = _decode(line.encode("latin-1"), encoding)
+            line = _decode(line.encode("latin-1"), own)
         yield line and line.replace("\ufeff", "").replace("\0", "")
 
 
-def _decode(line: bytes, encoding: str) -> str:
+def _decode(line: bytes, own: str) -> str:
     """A file that was plain ASCII in training does not show how its writer spells é."""
-    own = () if encoding.startswith("utf") else (encoding,)
-    for guess in ("utf-8", *own, "cp1252"):
-        with suppress(UnicodeDecodeError):
-            return line.decode(guess)
-    return line.decode("latin-1")
+    try:
+        return line.decode("utf-8")
+    except UnicodeDecodeError:
+        return line.decode(own, "replace")
 
 
 def _cut(texts: Iterable[str]) -> Iterator[str | None]:

@@ -3,19 +3,30 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from .cells import is_number
+from .cells import is_missing, is_number
 from .dates import is_date
 from .errors import TableError, quote
 from .format import TableFormat
 from .layout import is_blank, is_units
-from .lines import LONGEST_LINE, live_records
+from .lines import LONGEST_LINE, Input, live_records
 from .names import fold, unique_names
 from .rows import Row, RowParser, match_header
 from .text import Record
 
-__all__ = ["live_rows"]
+__all__ = ["Unended", "live_rows"]
 
 _SPARE_TITLES = 20  # Lines above the header, beyond those that the training file had.
+
+
+class Unended(Row):
+    """A last row without a line end.
+
+    Attributes:
+        sure: The row, less a last cell that is shorter than any above it. None if it has fewer
+            cells than any above it, and so is cut short.
+    """
+
+    sure: Row | None = None
 
 
 def live_rows(
@@ -23,7 +34,8 @@ def live_rows(
 ) -> Iterator[tuple[int, Row]]:
     """Each row of a feed that is written like an earlier file, with the number of its line.
 
-    Titles, units, comments, empty rows and repeats of the header are passed over, as in a file.
+    Titles, units, comments and repeats of the header are passed over, as in a file. So is a row of
+    empty cells, unless there is no time column: then nothing else shows that a row is missing.
 
     Args:
         chunks: The bytes, in pieces of any size. A row is given as soon as its line has ended.
@@ -33,8 +45,11 @@ def live_rows(
     Raises:
         TableError: The header lacks a column.
     """
-    records = (r for r in live_records(chunks, table_format) if not (r.cells and is_blank(r)))
-    if (start := _find_start(records, table_format)) is None:
+    source, leading = Input(chunks), list[int]()
+    records = live_records(source, table_format)
+    if table_format.time is not None:
+        records = (record for record in records if not (record.cells and is_blank(record)))
+    if (start := _find_start(_filled(records, leading), table_format)) is None:
         return
     first, is_header = start
     header = first.cells if is_header and not is_number(first.cells[-1]) else None
@@ -46,19 +61,42 @@ def live_rows(
         table_format = match_header(names, table_format)
     parser, width = RowParser(table_format), len(table_format.columns)
 
-    under_header = is_header
-    for record in records if is_header else chain([first], records):
+    under_header, fewest, shortest = is_header, width, 0
+    gaps = (Record(line, [""] * width) for line in leading if table_format.time is None)
+    for record in records if is_header else chain(gaps, [first], records):
         line, cells = record
         if not cells:
             problem = f"the line is over {LONGEST_LINE:,} characters long"
             yield line, parser.parse([])._replace(problems=[problem])
+        elif is_blank(record) and not source.is_unended:
+            yield line, parser.parse([""] * width)
         elif cells != header:
             is_numbered = numbered and len(cells) == width + 1 and cells[0].isdecimal()
-            row = parser.parse(cells[1:] if is_numbered else cells, after())
+            cells = cells[1:] if is_numbered else cells
+            row = parser.parse(cells, after())
             aside = row.problems and (cells[0][:2] == "# " or (under_header and is_units(record)))
-            if not aside or _has_values(record):
-                yield line, row
-                under_header = False
+            if aside and not _has_values(record):
+                continue
+            if source.is_unended:
+                row = Unended(*row)
+                last = cells[-1] if len(cells[-1]) >= shortest else ""
+                row.sure = (
+                    None if len(cells) < fewest else parser.parse([*cells[:-1], last], after())
+                )
+            yield line, row
+            under_header, fewest = False, min(fewest, len(cells))
+            if not is_missing(cells[-1]):
+                shortest = min(shortest or LONGEST_LINE, len(cells[-1]))
+
+
+def _filled(records: Iterator[Record], skipped: list[int]) -> Iterator[Record]:
+    """The records that hold something. `skipped` has the lines of those just before that don't."""
+    for record in records:
+        if record.cells and (is_blank(record) or all(map(is_missing, record.cells))):
+            skipped.append(record.line)
+        else:
+            yield record
+            skipped.clear()
 
 
 def _find_start(records: Iterator[Record], table: TableFormat) -> tuple[Record, bool] | None:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import wraps
 from pathlib import Path
+from threading import RLock
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
 from ..errors import UsageError
 from ..storage import FORMAT_VERSION, check_version
@@ -19,6 +23,10 @@ __all__ = ["Answer", "Exportable", "Predictor", "Report", "Weights"]
 Answer = dict[str, Any]
 Report = Callable[[str], None]
 Weights = Literal["float32", "int8"]
+
+# Not an attribute, which would keep a predictor from being copied.
+_LOCKS: WeakKeyDictionary[object, RLock] = WeakKeyDictionary()
+_STATEFUL = ("step", "push", "classify", "generate", "reset", "save_state", "load_state")
 
 
 class Exportable(NamedTuple):
@@ -35,8 +43,22 @@ class Exportable(NamedTuple):
     metadata: dict[str, Any]
 
 
+def _in_turn(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Has a call wait for any other thread's, which moves the network and the rest in turn."""
+
+    @wraps(method)
+    def call(self: Predictor, *args: Any, **kwargs: Any) -> Any:
+        with _LOCKS.get(self) or _LOCKS.setdefault(self, RLock()):
+            return method(self, *args, **kwargs)
+
+    call._takes_turns = True  # type: ignore[attr-defined]
+    return call
+
+
 class Predictor(ABC):
     """A trained model that follows one stream of raw input. `load` returns one.
+
+    Calls from several threads take turns.
 
     Attributes:
         network: The continual network, in `eval()` mode. `load` freezes it.
@@ -44,6 +66,12 @@ class Predictor(ABC):
 
     network: Any
     _step_shape: tuple[int, ...] | None = None  # for a network whose first layer does not show it
+    _unended: str | None = None  # the last line of the input so far, if it had no line end
+
+    def __init_subclass__(cls) -> None:
+        for name in _STATEFUL:
+            if hasattr(cls, name) and not hasattr(getattr(cls, name), "_takes_turns"):
+                setattr(cls, name, _in_turn(getattr(cls, name)))
 
     @abstractmethod
     def __init__(self, config: Any, spec: Mapping[str, Any]) -> None:
@@ -80,23 +108,54 @@ class Predictor(ABC):
     def _recall(self, memory: Mapping[str, Any] | None) -> None:
         """Takes back what `_memory` gave. None is the start of a stream."""
 
+    def _bookmark(self) -> dict[str, Any]:
+        """What is known of the input itself, such as a line that may be unfinished, as JSON."""
+        return {"unended": self._unended}
+
+    def _open_at(self, bookmark: Mapping[str, Any] | None) -> None:
+        """Takes back what `_bookmark` gave, after `_recall`. None knows nothing of the input."""
+        self._unended = bookmark["unended"] if bookmark else None
+
+    def _checkpoint(self) -> dict[str, Any]:
+        """The network's state and `_memory`, as JSON values."""
+        from safetensors.torch import save
+
+        from co_nystrom.deploy import snapshot
+        from co_nystrom.deploy.caches import read_caches
+
+        state = b64encode(save(snapshot(self.network))).decode()
+        return {"state": state, "caches": read_caches(self.network), "memory": self._memory()}
+
+    def _roll_back(self, checkpoint: Mapping[str, Any]) -> None:
+        from safetensors.torch import load
+
+        from co_nystrom.deploy import restore
+        from co_nystrom.deploy.caches import write_caches
+
+        restore(self.network, load(b64decode(checkpoint["state"])))
+        write_caches(self.network, checkpoint["caches"])
+        self._recall(checkpoint["memory"])
+
     def freeze(self, weights: Weights = "float32") -> None:
         """Replaces the network by its frozen copy, and starts a new stream."""
         from co_nystrom.deploy import freeze
 
         self.network = freeze(self.network, weights=weights, step_shape=self._step_shape)
         self._recall(None)
+        self._open_at(None)
 
     def reset(self) -> None:
         """Forgets the stream so far."""
         self.network.clean_state()
         self._recall(None)
+        self._open_at(None)
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Writes all that the stream has left behind. If this is cut off, the old file stays."""
         from co_nystrom.deploy import save_state
 
         record = {"format_version": FORMAT_VERSION, "predictor": self._memory()}
+        record["input"] = self._bookmark()
         save_state(self.network, Path(path).expanduser(), metadata=record)
 
     def load_state(self, path: str | os.PathLike[str]) -> None:
@@ -105,12 +164,11 @@ class Predictor(ABC):
         Raises:
             UsageError: The file is damaged, too new or from another model. Nothing has changed.
         """
-        from co_nystrom.deploy import load_state, restore, snapshot
-        from co_nystrom.deploy.caches import read_caches, write_caches
+        from co_nystrom.deploy import load_state
         from co_nystrom.deploy.state_file import StateFileError
 
         file = Path(path).expanduser()
-        state, caches, memory = snapshot(self.network), read_caches(self.network), self._memory()
+        checkpoint, bookmark = self._checkpoint(), self._bookmark()
         try:
             record = load_state(self.network, file)
         except StateFileError as error:
@@ -122,10 +180,10 @@ class Predictor(ABC):
             check_version(record.get("format_version"), file)
             try:
                 self._recall(record["predictor"])
+                self._open_at(record.get("input"))
             except (KeyError, TypeError, ValueError) as error:
                 raise UsageError(f"{file} is from another model: {error!r}") from error
         except UsageError:
-            restore(self.network, state)
-            write_caches(self.network, caches)
-            self._recall(memory)
+            self._roll_back(checkpoint)
+            self._open_at(bookmark)
             raise
