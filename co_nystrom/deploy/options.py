@@ -48,7 +48,7 @@ def options_of(layer: nn.Module) -> dict[str, Any]:
 def _options(owner: Any, with_code: bool, depth: int) -> dict[str, Any]:
     if isinstance(owner, nn.modules.dropout._DropoutNd):
         return {}
-    parameters, built, changing = _attributes(type(owner))
+    parameters, built, changing = _attributes(owner.__class__)
     found = {}
     for attribute, value in getattr(owner, "__dict__", {}).items():
         name = attribute.lstrip("_")
@@ -99,7 +99,7 @@ def _value(value: Any, with_code: bool, depth: int) -> Any:
         return value
     if depth == 0 or isinstance(value, nn.Parameter):  # Weights may be allowed to change.
         return _UNKNOWN
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) and value.layout is torch.strided:
         numbers = value.detach().to("cpu", torch.float32).numpy()
         return f"tensor {list(value.shape)} {hashlib.sha256(numbers.tobytes()).hexdigest()[:8]}"
     if isinstance(value, dict):
@@ -116,7 +116,7 @@ def _function(function: Any, with_code: bool, depth: int) -> Any:
     if isinstance(function, partial):
         name = _function(function.func, with_code, depth)
         given = dict(enumerate(function.args)) | function.keywords
-    elif inspect.isroutine(function) or inspect.isclass(function):
+    elif hasattr(function, "__name__") and not isinstance(function, nn.Module):
         name = function.__name__
         if with_code and _is_anonymous(function):
             name, given = f"{name} with code {_code(function)}", _constants(function)

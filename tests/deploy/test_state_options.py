@@ -105,6 +105,7 @@ SAME = {
     "relu": (co.Lambda, torch.relu, F.relu),
     "whole": (co.Multiply, 2, 2.0),
     "nan": (lambda x: nn.Threshold(0, x), torch.nan, torch.nan),
+    "sparse": (co.Multiply, torch.eye(2).to_sparse(), torch.eye(2).to_sparse()),
     "lambda": (co.Lambda, lambda x: 2 * x.sin(), lambda tokens: 2 * tokens.sin()),
 }
 
