@@ -4,6 +4,7 @@ A kernel can rebuild these from the state, but then with other rounding errors t
 gathered, which now and then show in an answer's last digit. Saving them makes resuming exact.
 """
 
+import functools
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -13,6 +14,8 @@ import numpy as np
 from torch import nn
 
 from co_nystrom.deploy.walk import is_frozen
+
+_version = functools.cache(version)
 
 
 def read_caches(model: nn.Module) -> dict[str, Any]:
@@ -36,4 +39,4 @@ def _caches(model: Any) -> list[np.ndarray]:
 
 def _layout(model: nn.Module, caches: list[np.ndarray]) -> str:
     shapes = [(cache.dtype.str, cache.shape) for cache in caches]
-    return f"{version('co-nystrom')} {model.weights} {shapes}"
+    return f"{_version('co-nystrom')} {model.weights} {shapes}"

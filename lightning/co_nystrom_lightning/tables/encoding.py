@@ -6,10 +6,8 @@ from .errors import TableError
 
 __all__ = ["decode_text"]
 
-_USUAL = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_UNMARKED = ["utf_16_le", "utf_16_be"]
-_FEWEST_UNMARKED = 64  # Fewer bytes of almost anything pass for Chinese in UTF-16.
-_MESS = 0.1  # At the usual 0.2, German in UTF-8 with a stray byte passes for Windows-1252.
+_KNOWN = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
+_MESS = 3  # The usual 0.2 refuses a short header of units. UTF-16 read as UTF-8 scores about 4.
 
 
 def decode_text(
@@ -30,11 +28,10 @@ def decode_text(
     from charset_normalizer import from_bytes  # --help has no use for it.
 
     if not encoding:
-        known = [*_USUAL, *(_UNMARKED if len(data) >= _FEWEST_UNMARKED else ())]
-        best = from_bytes(
-            data, cp_isolation=known, threshold=_MESS, preemptive_behaviour=False
-        ).best()
-        encoding = best.encoding if best else "utf-8"  # which fails below, and shows where
+        found = from_bytes(data, cp_isolation=_KNOWN, threshold=_MESS, preemptive_behaviour=False)
+        best = min(found, key=lambda match: match.encoding != "utf_8", default=None)
+        # A doubtful answer is refused: as UTF-8 the bytes fail below, which shows where.
+        encoding = best.encoding if best and not _is_doubtful(best.encoding, data) else "utf-8"
     try:
         return data.decode(encoding).removeprefix("\ufeff"), codecs.lookup(encoding).name
     except LookupError:
@@ -45,3 +42,10 @@ def decode_text(
             f"The bytes {data[error.start : error.end]!r} on line {line} are not {encoding}. "
             f"Mend the file, or {advice}."
         ) from None
+
+
+def _is_doubtful(encoding: str, data: bytes) -> bool:
+    """UTF-8 with a stray byte passes for Windows-1252, or for Chinese in UTF-16."""
+    if encoding == "cp1252":
+        return not data.decode("utf-8", "ignore").isascii()
+    return encoding in _KNOWN[-2:] and b"\0" not in data

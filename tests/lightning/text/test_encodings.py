@@ -39,6 +39,20 @@ def test_a_stray_byte_stops_a_run(tmp_path):
         read_config_file(path)
 
 
+@pytest.mark.parametrize("quote", ["it’s", "“it”", "“its”"])
+def test_a_stray_byte_among_few_others_beyond_ascii_stops_too(quote, tmp_path):
+    text = "The sensor reads the same as it did.\n" * 200 + quote
+    (path := tmp_path / "a.txt").write_bytes(text.encode() + b" caf\xe9\n")
+    with pytest.raises(UsageError, match=r"line 201.*--encoding"):
+        read_text(path)
+
+
+@pytest.mark.parametrize("text", ["t,m²,±,½\n1,2,3,4\n", "t,Δp,Ω\n1,2,3\n", "½ € °C"])
+def test_utf_8_that_is_mostly_symbols(text, tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(text.encode())
+    assert read_text(path) == text
+
+
 def test_a_named_encoding(tmp_path):
     (path := tmp_path / "a.txt").write_bytes("кот сидит дома\n".encode("cp1251") * 40)
     assert "кот" in read_corpus(LanguageConfig(data=str(path), encoding="cp1251")).vocabulary
