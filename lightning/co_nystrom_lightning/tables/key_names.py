@@ -32,6 +32,7 @@ _CATEGORIES = _set(
 )
 _STATES = _set(
     "on off yes no true false idle run running stop stopped standby fault error ok normal alarm "
+    "active inactive heating cooling warmup startup shutdown maintenance failure broken working "
     "open closed low medium high day night am pm peak offpeak up down calm n ne e se s sw w nw nne "
     "ene ese sse ssw wsw wnw nnw mon tue wed thu fri sat sun monday tuesday wednesday thursday "
     "friday saturday sunday winter spring summer autumn fall q1 q2 q3 q4 mo di mi do fr sa so "
@@ -63,4 +64,6 @@ def is_calendar_name(name: str) -> bool:
 def is_category(name: str, values: Iterable[object]) -> bool:
     """Whether a column's name, or most of its values, are those of a state of one series."""
     states = [value.casefold() in _STATES for value in values if isinstance(value, str)]
-    return 2 * sum(states) > len(states) or not _CATEGORIES.isdisjoint(words(name))
+    parts = set(words(name))
+    is_state = "state" in parts and not parts.isdisjoint(_KEYS | {"operating", "system"})
+    return is_state or 2 * sum(states) > len(states) or not parts.isdisjoint(_CATEGORIES)

@@ -155,7 +155,7 @@ def _named_parts(cells: Cells) -> Iterator[tuple[dict[str, str], float]]:
             if not names[role] and re.fullmatch(code, cells[name][0]):
                 names[role] = name
     for roles in _DAYS:
-        if len(found := {role: name for role in roles if (name := names[role])}) == len(roles):
+        if len(found := {role: has for role in roles if (has := names[role])}) == len(roles):
             yield found, 0.5 if "quarter" in roles else 0
 
 

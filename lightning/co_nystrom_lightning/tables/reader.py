@@ -85,10 +85,10 @@ def _read(path: Path, options: TableOptions, labels: str | None) -> Table:
     frame, written = _without_empty_columns(frame, written, notes)
     note_sentinels(frame, notes)
     decimals = {c.name: c.decimal for c in columns if c.kind in ("number", "time", "row number")}
-    labels = next((name for name in frame if labels and fold(name) == fold(labels)), None)
+    labels = next((name for name in cells if labels and fold(name) == fold(labels)), None)
 
     if time is None:
-        unread = [n for n in frame if counts_time(n) or looks_like_time(cells, n, decimals)]
+        unread = [n for n in frame.columns if counts_time(n) or looks_like_time(cells, n, decimals)]
         if not options.one_series:
             refuse_several_series(frame, lines, unread, labels)
         if not is_none(options.time):

@@ -14,9 +14,11 @@ import pandas as pd
 from .dates import month_number, parse_clock
 from .errors import TableError, quote
 from .key_names import is_calendar_name, is_category, is_key_name
+from .names import words
 
 __all__ = ["refuse_several_series"]
 
+_MOST_KEYS = 50  # Of the likeliest columns, so that a wide table of counts is read quickly.
 _CALENDAR_CYCLES = (7, 12, 24, 48, 96, 144, 168, 288)
 
 
@@ -46,7 +48,7 @@ def refuse_several_series(
         labels: A column that is no key.
     """
     keys = [key for name in frame if name != labels and (key := _as_key(frame[name]))]
-    keys.sort(key=lambda key: (not key.is_named, not key.is_text))
+    keys = sorted(keys, key=lambda key: (not key.is_named, not key.is_text))[:_MOST_KEYS]
     timed = isinstance(frame.index, pd.DatetimeIndex)
     ticks = frame.index.to_numpy().astype(np.int64)
     found: list[_Key] = []
@@ -169,12 +171,15 @@ def _parts_rows(
     if not is_code or 3 * size > len(codes):
         return False
     is_input = not named and is_category(key.name, key.values)
+    is_state = "state" in words(key.name)  # A machine's, or a country's.
     if _in_blocks(codes):
         lengths = np.bincount(codes)
         if is_input or key.values.hasnans or np.median(lengths) < (3 if key.is_text else 10):
             return False
-        alike = lengths.min() == lengths.max() and key.name == first
-        return named or (not timed and (alike or (key.is_text and lengths.min() >= 3)))
+        alike = lengths.min() == lengths.max()
+        if key.is_text:
+            return named or (not timed and lengths.min() >= 3 and (alike or not is_state))
+        return named or (not timed and alike and key.name == first)
 
     changes = np.flatnonzero(np.diff(codes)) + 1
     in_turns = len(changes) >= 0.9 * (len(codes) - 1)
@@ -182,7 +187,7 @@ def _parts_rows(
     if not (named or in_turns or staggered) or len(changes) < 2 * size:
         return False
     gaps = pd.Series(ticks).groupby(codes).diff()
-    gaps = (gaps / gaps.groupby(codes).transform("median")).dropna()
+    gaps = (gaps / gaps[gaps > 0].groupby(codes[gaps > 0]).transform("median")).dropna()
     each_even, saved_apart = _evenness(gaps.to_numpy()) >= 0.8, _in_blocks(key.codes)
     if staggered and (each_even or named or saved_apart):
         return True
@@ -194,7 +199,7 @@ def _parts_rows(
     contrast = _contrast(numbers.drop(columns=key.name, errors="ignore"), codes, changes)
     if named:
         return len(changes) >= 10 and contrast > 2
-    if size in _CALENDAR_CYCLES:
+    if size in _CALENDAR_CYCLES or is_state:
         return key.is_text and contrast > 2
     return contrast > (0.8 if key.is_text else 5)
 

@@ -99,6 +99,7 @@ def test_inputs_are_not_keys(freq, read):
             "d": times.day_of_week,
             "shift": np.resize(list("ABC"), 336),
             "label": np.repeat(["walk", "sit", "fall"], 112),
+            "machine_state": np.repeat(["a", "b", "c"], 112),
             "pump": np.repeat(["off", "on"], 168),
             "count": count // 5,
             "weather_id": rng.choice([500, 800], 28).repeat(12),
