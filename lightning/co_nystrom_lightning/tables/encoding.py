@@ -29,9 +29,9 @@ def decode_text(
 
     if not encoding:
         found = from_bytes(data, cp_isolation=_KNOWN, threshold=_MESS, preemptive_behaviour=False)
-        best = min(found, key=lambda match: match.encoding != "utf_8", default=None)
-        # A doubtful answer is refused: as UTF-8 the bytes fail below, which shows where.
-        encoding = best.encoding if best and not _is_doubtful(best.encoding, data) else "utf-8"
+        sure = [match.encoding for match in found if not _is_doubtful(match.encoding, data)]
+        # With no answer, UTF-8 fails below, which shows where.
+        encoding = "utf-8" if "utf_8" in sure or not sure else sure[0]
     try:
         return data.decode(encoding).removeprefix("\ufeff"), codecs.lookup(encoding).name
     except LookupError:
