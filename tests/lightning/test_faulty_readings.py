@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 
+from co_nystrom_lightning import load
 from co_nystrom_lightning.features import Column, RowEncoder, RowFeed, screen_tables
 from co_nystrom_lightning.features.fence import PATIENCE
 from co_nystrom_lightning.features.layer import RowLayer
@@ -78,6 +79,45 @@ def test_an_error_code_that_keeps_coming_is_dropped(dropped):
 def test_a_level_that_lasts_is_followed(dropped):
     values = put(usual() + 500 * (STEPS >= 800), [802, 900], [np.nan, 9999])
     assert dropped(values) == [800, 801, 803, 804, 805, 900]
+
+
+@pytest.mark.filterwarnings("ignore:.*far from its other values")
+@pytest.mark.parametrize("rise", [40, 500, -1e6])
+def test_forecasts_move_with_a_new_level_and_back(rise, finished, frame, configure, tmp_path):
+    frame = frame.asfreq("h")
+    moved = frame.assign(temp=frame["temp"] + rise * ((STEPS[:400] >= 330) & (STEPS[:400] < 380)))
+    predictor, resumed = load(finished.out), load(finished.out)
+
+    def forecasts(table):
+        predictor.reset()
+        rows = table.reset_index().to_dict("records")
+        answers = [predictor.step(row) for row in rows[:360]]
+        predictor.save_state(tmp_path / "state")
+        resumed.load_state(tmp_path / "state")
+        return np.array(
+            [a["forecast"]["temp"] for a in answers + list(map(resumed.step, rows[360:]))]
+        )
+
+    live = forecasts(moved)
+    change = live - forecasts(frame)
+    assert np.abs(change[338:380] - rise).max() < 12  # The values span that much.
+    assert np.abs(change[380:]).max() < 12
+
+    task = ForecastTask(configure(moved))
+    series, tokens = task.series, torch.from_numpy(task.series.tokens)
+    tested = load(finished.out).network.forward_steps(tokens[None])[0, 3:].T.numpy()
+    expected = series.targets[1].unscale(tested + series.offsets[1, :, None])
+    np.testing.assert_allclose(live, expected, atol=1e-3)
+    (answer,), _ = task.baselines()["persistence"]
+    last = series.targets[1].unscale(answer[3].numpy() + series.offsets[1, 319:397])
+    np.testing.assert_allclose(last, series.table.frame["temp"].ffill()[319:397], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["mostly zero", "a count through 999", "a count that resets"])
+def test_real_data_gets_no_offset(name, configure):
+    series = ForecastTask(configure(pd.DataFrame({"v": REAL[name] + 0.5}))).series
+    assert not series.offsets.any()
+    np.testing.assert_array_equal(series.held, series.last)
 
 
 def test_a_marker_is_dropped_from_a_series_that_is_mostly_zero(dropped):

@@ -15,6 +15,7 @@ __all__ = ["LIMIT", "Column"]
 # In standard deviations. A wilder value would overflow float32 inside the network.
 LIMIT = 1e4
 _LEAST_LIMIT = 10.0
+_TARGET_LIMIT = 1e7  # A forecast takes a far level out before the network sees it.
 _MOST_CATEGORIES = 16
 _OTHER = -1.0
 
@@ -25,7 +26,7 @@ class Column:
 
     Attributes:
         fence: Learnt from the training split, if that was screened.
-        limit: The most standard deviations that a token shows, if it is less than `LIMIT`.
+        limit: The most standard deviations that a token shows, if that is not `LIMIT`.
     """
 
     name: str
@@ -46,11 +47,11 @@ class Column:
         known = cells[np.isfinite(cells)]
         mean = float(known.mean())
         scale = float(known.std()) if cls.varies(known, fence is not None) else 1.0
-        if fence is None or is_target:
-            return cls(name, mean, scale, fence=fence)
+        if fence is None:
+            return cls(name, mean, scale)
         # Weights that were learnt on a narrow range say nothing about a value far outside it.
         limit = max(_LEAST_LIMIT, 2 * float(np.abs(known - mean).max()) / scale)
-        return cls(name, mean, scale, fence=fence, limit=limit)
+        return cls(name, mean, scale, fence=fence, limit=_TARGET_LIMIT if is_target else limit)
 
     @classmethod
     def of_text(cls, name: str, cells: np.ndarray) -> Self | None:

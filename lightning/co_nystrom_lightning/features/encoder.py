@@ -45,7 +45,7 @@ class RowEncoder:
 
         Args:
             training: The rows, without their faulty readings.
-            keep: Columns that are read even if they never vary, and at any level.
+            keep: Columns that are read even if they never vary. With a fence, they are targets.
             fences: From `screen_tables`.
         """
         numbers, texts = [], []

@@ -39,7 +39,8 @@ def _lags(season: int, horizon: int) -> np.ndarray:
 
 def _repeat_season(series: Series, origins: range, season: int) -> np.ndarray:
     ahead = np.arange(1, series.horizon + 1) - _lags(season, series.horizon)
-    return series.held[:, ahead[:, None] + np.asarray(origins)]
+    repeated = series.last[:, ahead[:, None] + np.asarray(origins)]
+    return repeated - series.offsets[:, None, origins.start : origins.stop]
 
 
 def _training_season(series: Series) -> int:

@@ -52,11 +52,11 @@ def _draw_stretch(
     first = min(int(known[target].argmax()), count - 1)
     issued = np.arange(first, count, horizon)[: max(10, 200 // horizon)]
     rows = test.start + first + np.arange(len(issued) * horizon)
-    times = series.axis[rows]
+    times, offsets = series.axis[rows], series.offsets[target, test.start - 1 + issued]
 
     axes.plot(times, column.unscale(series.values[target, rows]), "k", lw=1.6, label="truth")
     for name, forecast in forecasts.items():
-        joined = column.unscale(forecast[target][:, issued].T.ravel())
+        joined = column.unscale((forecast[target][:, issued] + offsets).T.ravel())
         axes.plot(times, joined, color=colours[name], lw=1.2, label=name)
     if len(issued) <= 30:
         for time in times[::horizon]:

@@ -11,6 +11,7 @@ from ...features import Column
 from ...serving.table import TablePredictor
 from ..predictor import Answer
 from .config import ForecastConfig
+from .levels import Levels
 from .network import build_network
 
 __all__ = ["ForecastPredictor"]
@@ -24,11 +25,27 @@ class ForecastPredictor(TablePredictor):
         encoder = self.feed.encoder
         self._targets = [encoder.columns[encoder.index(name)] for name in spec["targets"]]
         self._horizon = config.horizon
+        self._levels = Levels(*map(np.array, spec["levels"])) if "levels" in spec else None
+        self._shifts = np.zeros((3, len(self._targets)))
         self.network = build_network(config, spec)
+
+    def _advance(self, token: np.ndarray, update_state: bool) -> np.ndarray | None:
+        if self._levels is None:
+            return super()._advance(token, update_state)
+        token, shifts = self._levels.step(token, self._shifts)
+        output = super()._advance(token, update_state)
+        if update_state:
+            self._shifts = shifts
+        return None if output is None else output + shifts[0].repeat(self._horizon)
 
     def _answer(self, output: np.ndarray) -> Answer:
         pairs = zip(self._targets, output.reshape(-1, self._horizon), strict=True)
         return {"forecast": {column.name: column.unscale(row).tolist() for column, row in pairs}}
+
+    def _exported_network(self) -> nn.Module:
+        if self._levels is None:
+            return self.network
+        return self._levels.around(self.network, self.feed.encoder.size, self._horizon)
 
     def _exported_answer(self) -> tuple[nn.Module, dict[str, Any]]:
         return _Unscale(self._targets), {
@@ -36,6 +53,13 @@ class ForecastPredictor(TablePredictor):
             "targets": [column.name for column in self._targets],
             "horizon": self._horizon,
         }
+
+    def _memory(self) -> dict[str, Any]:
+        return {**super()._memory(), "shifts": self._shifts.tolist()}
+
+    def _recall(self, memory: Mapping[str, Any] | None) -> None:
+        super()._recall(memory)
+        self._shifts = np.full_like(self._shifts, (memory or {}).get("shifts", 0.0))
 
 
 class _Unscale(nn.Module):

@@ -11,6 +11,7 @@ from ...errors import UsageError
 from ...features import CYCLES, Column, RowEncoder, Splits, screen_tables
 from ...tables import Table
 from .config import ForecastConfig
+from .levels import Levels
 
 __all__ = ["Series"]
 
@@ -31,7 +32,10 @@ class Series:
         targets: The columns to forecast.
         tokens: `(channels, rows)`.
         values: `(targets, rows)`, with NaN for what is missing.
-        held: The same with each gap holding the last seen value, as the network sees it.
+        last: The same with each gap holding the last seen value.
+        held: That as the network sees it, less the offsets.
+        levels: Gives the offsets, if the readings are screened.
+        offsets: `(targets, rows)`. A forecast, and its truth, leave out that of their origin.
         axis: Each row's time, or its number.
         seasons: The calendar's cycles, in rows.
     """
@@ -41,7 +45,10 @@ class Series:
     targets: list[Column]
     tokens: np.ndarray
     values: np.ndarray
+    last: np.ndarray
     held: np.ndarray
+    levels: Levels | None
+    offsets: np.ndarray
     axis: np.ndarray
     seasons: list[int]
     splits: Splits
@@ -76,15 +83,23 @@ class Series:
                     "choose another --target or --split"
                 )
         _check_range(values, frame[names])
+        targets, last = [encoder.columns[place] for place in places], tokens[places]
+        levels, offsets = None, np.zeros_like(values)
+        if config.screen:
+            levels = Levels.fit(targets, places, last[:, : splits.train.stop])
+            offsets = levels.steps(tokens)
         step = (axis[-1] - axis[0]) / (len(axis) - 1)  # The mean, so a business week has 5.
         seasons = [round(CYCLES[name] / step) for name in encoder.cycles]
         return cls(
             table=table,
             encoder=encoder,
-            targets=[encoder.columns[place] for place in places],
+            targets=targets,
             tokens=np.ascontiguousarray(tokens),
             values=values,
+            last=last,
             held=tokens[places].astype(np.float64),
+            levels=levels,
+            offsets=offsets,
             axis=axis,
             seasons=seasons,
             splits=splits,
@@ -104,7 +119,9 @@ class Series:
         rows = np.arange(origins.start + 1, origins.stop + self.horizon)
         inside = (rows >= split.start) & (rows < split.stop)
         values = np.where(inside, self.values.take(rows, axis=1, mode="clip"), np.nan)
-        return sliding_window_view(values, len(origins), axis=1)
+        future = sliding_window_view(values, len(origins), axis=1)
+        offsets = self.offsets[:, None, origins.start : origins.stop]
+        return future - offsets if offsets.any() else future  # The view takes no memory.
 
 
 def _check_lengths(splits: Splits, config: ForecastConfig) -> None:

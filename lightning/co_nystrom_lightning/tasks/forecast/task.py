@@ -44,6 +44,7 @@ class ForecastTask(OnlineTask):
         self._spec: dict[str, Any] = {
             "table": RowFeed.describe(table, series.encoder),
             "targets": names,
+            **({"levels": series.levels.to_list()} if series.levels else {}),
         }
         used = {column.name for column in series.encoder.columns}
         unused = [str(name) for name in table.frame if name not in used]

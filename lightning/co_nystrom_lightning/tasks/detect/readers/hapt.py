@@ -92,7 +92,7 @@ def read_hapt(config: DetectConfig) -> Corpus:
             frames[key] = table.frame
             notes += [f"{_name(*key)}: {note}" for note in table.notes]
     training = pd.concat([frames[key] for key in splits["train"]])
-    encoder = RowEncoder.fit(training, _COLUMNS, fences)
+    encoder = RowEncoder.fit(training, () if fences else _COLUMNS, fences)
 
     def recording(key: tuple[int, int]) -> Recording:
         cells = encoder.read(frames[key])
