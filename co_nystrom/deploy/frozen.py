@@ -91,8 +91,11 @@ class FrozenModel(HookedModule):
             or _current_graph_task_id() != -1
         ):
             return self._checked_step(input, update_state=update_state)
-        with lock:
+        lock.acquire()  # `with` takes twice as long.
+        try:
             return own["_program"].step(input)
+        finally:
+            lock.release()
 
     @streaming_call
     def _checked_step(self, input: Tensor, update_state: bool) -> Any:

@@ -16,6 +16,7 @@ from co_nystrom.deploy.graph import Foreign, Graph, Tokens, Value
 from co_nystrom.kernels import dense
 from co_nystrom.kernels.packed import Constants
 from co_nystrom.kernels.plan import ALWAYS, Plan
+from co_nystrom.modules.native import allocator
 
 
 class Program:
@@ -82,17 +83,17 @@ class Program:
         first, *others = [graph._plan.on_addresses(out.rows) for graph, out in pairs]
         assert first is not None
         ready, channels = outputs[0].ready, outputs[0].channels
-        like = torch.empty(self._graphs[0]._all_streams, channels, dtype=torch.float32)
+        new_output = allocator(self._graphs[0]._all_streams, channels)
         starts = [graph._streams.start for graph in self._graphs]
         pool = cache(lambda process: ThreadPoolExecutor(len(others)))  # A fork loses threads.
 
         def alone(x: Tensor) -> Tensor | None:
-            out = torch.empty_like(like)
-            first(x.data_ptr(), *x.stride(), out.data_ptr())  # type: ignore[call-arg]
+            out, (row, channel) = new_output(), x.stride()
+            first(x.data_ptr(), row, channel, out.data_ptr())
             return out if ready is ALWAYS or ready[0] else None
 
         def together(x: Tensor) -> Tensor | None:
-            out, jobs, workers = torch.empty_like(like), [], pool(os.getpid())
+            out, jobs, workers = new_output(), [], pool(os.getpid())
             source, strides, target = x.data_ptr(), x.stride(), out.data_ptr()
             try:
                 for call, start in zip(others, starts[1:], strict=True):

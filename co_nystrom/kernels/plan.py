@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from co_nystrom.kernels.jit import Array, entry, kernel, piece, scratch
+from co_nystrom.kernels.jit import Array, _words, entry, kernel, piece, scratch
 
 if TYPE_CHECKING:
     from co_nystrom.kernels.packed import Constants
@@ -88,7 +88,11 @@ class Plan:
         """
         if not all(isinstance(stage, np.ndarray) for stage in self._stages):
             return None
-        return partial(_run_between, self.calls(), self.input, output)
+        # Numba takes longer to unpack three arrays, and to choose a signature, than a small step.
+        arrays = self.calls(), self.input, output
+        record = np.array(_words(arrays), np.int64)
+        self._alive += [record, arrays]
+        return partial(_run_between.compile((numba.int64,) * 5), record.ctypes.data)
 
 
 @intrinsic
@@ -114,6 +118,7 @@ def _pointer_to(element: Any) -> Any:
 
 
 _floats_at, _flag_at = _pointer_to(numba.float32), _pointer_to(numba.uint8)
+_arrays_at = _pointer_to(numba.types.Tuple([numba.int64[:, ::1], *[numba.float32[:, ::1]] * 2]))
 
 
 @piece
@@ -130,14 +135,9 @@ def _run(calls: Array) -> None:
 
 @entry
 def _run_between(
-    calls: Array,
-    first: Array,
-    last: Array,
-    source: int,
-    row_stride: int,
-    channel_stride: int,
-    target: int,
+    record: int, source: int, row_stride: int, channel_stride: int, target: int
 ) -> None:
+    calls, first, last = _arrays_at(record)[0]
     tokens, answers = _floats_at(source), _floats_at(target)
     for row in range(first.shape[0]):
         for i in range(first.shape[1]):

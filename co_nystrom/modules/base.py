@@ -143,12 +143,15 @@ class StreamingModule(FixedOptions, HookedModule):
         own = self.__dict__
         binding = own["_binding"]
         if binding is not None and update_state and not (_in_dynamo() or _is_tracing()):
-            with binding.lock:
+            binding.lock.acquire()  # `with` takes twice as long.
+            try:
                 if own["_binding"] is binding and _current_graph_task_id() == -1:
                     output = binding.step(input)
                     if output is not None:
                         own["last_path"] = "kernel"
                         return output
+            finally:
+                binding.lock.release()
         return self._checked_step(input, update_state=update_state)
 
     @streaming_call

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch._C._dynamo.guards import _empty_strided_cpu
 
 from co_nystrom import hooks
 from co_nystrom.modules.turns import lock_of
@@ -25,6 +26,7 @@ MANY_TOKENS = 8
 # Longer calls go piece by piece, so that their buffers stay small and in the cache.
 _MOST_TOKENS = 512
 _MOST_PLANS = 8
+_FLOAT32 = torch.float32
 
 
 class Kernel(NamedTuple):
@@ -52,15 +54,15 @@ class Binding:
             shortcut is None
             or type(x) is not Tensor
             or x.shape != self._shape
-            or x.dtype is not torch.float32
+            or x.dtype is not _FLOAT32
             or not x.is_cpu
             or x.is_neg()
             or any(self._own_hooks)
             or not self.is_current()
         ):
             return None
-        out = torch.empty_like(self._like)
-        shortcut(x.data_ptr(), *x.stride(), out.data_ptr())  # type: ignore[call-arg]
+        out, (row, channel) = self._new_output(), x.stride()
+        shortcut(x.data_ptr(), row, channel, out.data_ptr())
         return out
 
     def steps(self, clip: Tensor, update_state: bool) -> Tensor:
@@ -96,9 +98,14 @@ class Binding:
             output = self.kernel.lower(plan, plan.input)
             self._plans[steps] = plan, output
             if steps == 1 and self.kernel.read is None:
-                self._like = torch.from_numpy(output)
+                self._new_output = allocator(*output.shape)
                 self._shortcut = plan.on_addresses(output)
         return self._plans[steps]
+
+
+def allocator(rows: int, channels: int) -> Callable[[], Tensor]:
+    """Makes a step's output as torch's compiler does, in a third of the time of `torch.empty`."""
+    return partial(_empty_strided_cpu, (rows, channels), (channels, 1), _FLOAT32)
 
 
 def view(tensor: Tensor) -> Array:

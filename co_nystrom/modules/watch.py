@@ -5,6 +5,7 @@ part of the module, so it would miss a hook, a derived weight or a replaced meth
 for those, and a `Watch` notices whatever could change its answer or the layout.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -93,27 +94,25 @@ class Watch:
             for name, x in table.items()
             if isinstance(x, Tensor) and x.numel() == 1
         ]
-        self._tensors = [tensor for part in parts for tensor in _tensors(part)]
-        self._addresses = list(map(Tensor.data_ptr, self._tensors))
-        self._matrices = [tensor for tensor in self._tensors if tensor.ndim > 1]
+        # `weight.data = ...` changes the address, or at the same address the order.
+        tensors = [tensor for part in parts for tensor in _tensors(part)]
+        self._readings: list[tuple[Callable[[], int], int]] = [
+            *((x.data_ptr, x.data_ptr()) for x in tensors),
+            *((x.is_contiguous, True) for x in tensors if x.ndim > 1),
+        ]
 
     def is_current(self) -> bool:
         for table, name, item in self._entries:
             if table.get(name) is not item:
                 return False
+        for read, value in self._readings:
+            if read() != value:
+                return False
         try:
-            return (
-                self._tables == self._copies
-                and list(map(_address, self._tensors)) == self._addresses
-                and all(map(_is_contiguous, self._matrices))
-                and sum(map(len, self._attributes)) == self._count
-                and not any(self._hooks)
-            )
+            same = self._tables == self._copies
         except RuntimeError:
             return False
-
-
-_address, _is_contiguous = Tensor.data_ptr, Tensor.is_contiguous
+        return same and not any(self._hooks) and sum(map(len, self._attributes)) == self._count
 
 
 def _options(part: nn.Module) -> list[str]:
