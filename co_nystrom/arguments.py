@@ -50,6 +50,17 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
+def hooks_of(module: Any) -> dict[str, dict[int, Any]]:
+    """Those of a torch module's tables of hooks that are in use, by name."""
+    tables = {name: x for name, x in vars(module).items() if "_hooks" in name}
+    return {name: table for name, table in tables.items() if isinstance(table, dict) and table}
+
+
+def is_altered(module: Any) -> bool:
+    """Whether a torch module has a hook or a parametrization. Pruning works through a hook."""
+    return bool(hooks_of(module)) or "parametrizations" in module._modules
+
+
 def unusual_options(attention: Any) -> str:
     """Names the options of an `nn.MultiheadAttention` that we have no form for, if it uses any."""
     used = {

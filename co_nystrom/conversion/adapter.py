@@ -6,8 +6,14 @@ import continual as co
 import torch
 from torch import Tensor, nn
 
+from co_nystrom.functional.capture import as_one_node, require, same
+from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.base import State, StreamingModule
+from co_nystrom.modules.calls import HookedModule, call_forward, streaming_call
 from co_nystrom.nn import masks
+
+_NOT_CAUSAL = "Expected no causal attention mask: the template was retroactive."
+_NOT_SELF = "Expected self-attention, but `key` or `value` differs from `query`."
 
 
 class Convention(NamedTuple):
@@ -26,10 +32,10 @@ class Convention(NamedTuple):
         """From `(B, C)`, with any axes of time after those."""
         output = output.movedim(1, -1)
         output = output if self.batch_first else output.movedim(0, -2)
-        return output.movedim(-1, 1) if self.channels_second else output
+        return (output.movedim(-1, 1) if self.channels_second else output).contiguous()
 
 
-class Adapter(co.CoModule, nn.Module):
+class Adapter(HookedModule):
     """Gives `module` the layout and the results of the original. The state is the module's."""
 
     def __init__(self, module: StreamingModule, convention: Convention) -> None:
@@ -40,16 +46,19 @@ class Adapter(co.CoModule, nn.Module):
         batch_axis = 0 if self.convention.batch_first else 1
         x = self.convention.to_ours(clip.unsqueeze(batch_axis) if clip.ndim == 2 else clip)
         streams, steps = x.shape[0], x.shape[2]
-        if (causal or mask is not None) and self.module._retroactive:
-            raise ValueError("Expected no attention mask: the template was retroactive.")
+        if causal and self.module._retroactive:
+            raise ValueError(_NOT_CAUSAL)
         if mask is not None:
-            masks.require_causal(mask, mask.shape[0], steps, steps)
+            attention = next(x for x in self.module.modules() if isinstance(x, StreamingAttention))
+            asked = masks.asks_causal(mask, attention, streams, steps, steps)
+            if self.module._retroactive and steps > 1:
+                require(~asked, _NOT_CAUSAL)
         if padding is None:
-            y = self.module.forward(x)
+            y = call_forward(self.module, x)
         else:  # Padding goes in as missing samples, and comes out as zeros.
             shape = (steps,) if clip.ndim == 2 else (streams, steps)
             real = masks.real_keys(padding, shape).view(streams, 1, steps)
-            y = torch.where(real, self.module.forward(torch.where(real, x, torch.nan)), 0)
+            y = torch.where(real, call_forward(self.module, torch.where(real, x, torch.nan)), 0)
         y = self.convention.from_ours(y[:, :, -1:] if self.convention.newest_only else y)
         y = y.squeeze(batch_axis) if clip.ndim == 2 else y
         return (y, None) if self.convention.with_weights else y
@@ -64,11 +73,15 @@ class Adapter(co.CoModule, nn.Module):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
+        if isinstance(src, torch.fx.Proxy):
+            return as_one_node(self, src, mask, src_key_padding_mask, is_causal)
         return self._clip(src, src_key_padding_mask, mask, bool(is_causal))
 
+    @streaming_call
     def forward_step(self, input: Tensor, update_state: bool = True) -> Tensor | None:
         return self._result(self.module.forward_step(input, update_state))
 
+    @streaming_call
     def forward_steps(
         self, input: Tensor, pad_end: bool = False, update_state: bool = True
     ) -> Tensor | None:
@@ -107,10 +120,6 @@ class Adapter(co.CoModule, nn.Module):
     def _dynamic_state_inds(self) -> list[bool]:
         return self.module._dynamic_state_inds
 
-    def __getstate__(self) -> dict[str, Any]:
-        # The host tells call modes apart by identity, which a copy would lose.
-        return {k: v for k, v in super().__getstate__().items() if k != "_call_mode"}
-
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.convention._asdict().items())
 
@@ -127,6 +136,8 @@ class AttentionAdapter(Adapter):
         need_weights: bool = False,
         attn_mask: Tensor | None = None,
     ) -> Any:
+        if isinstance(query, torch.fx.Proxy):
+            return as_one_node(self, query, key, value, key_padding_mask, need_weights, attn_mask)
         if need_weights:
             raise ValueError("Expected `need_weights` to be False: a converted layer gives none.")
         return self._clip(_alone(query, key, value), key_padding_mask, attn_mask, False)
@@ -151,6 +162,7 @@ def _alone(query: Tensor, *others: object) -> Tensor:
     for other in others:
         if other is None or other is query:
             continue
-        if not (isinstance(other, Tensor) and torch.equal(other, query)):
-            raise ValueError("Expected self-attention, but `key` or `value` differs from `query`.")
+        if not isinstance(other, Tensor) or other.shape != query.shape:
+            raise ValueError(_NOT_SELF)
+        require(same(other, query), _NOT_SELF)
     return query

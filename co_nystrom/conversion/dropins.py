@@ -11,7 +11,7 @@ from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.ns import NSAttention
 from co_nystrom.modules.nystrom import CoNystromAttention
 from co_nystrom.nn.base import DropIn
-from co_nystrom.nn.weights import take_projections
+from co_nystrom.nn.weights import refusal, require_kept, require_plain, take_projections
 
 _SHARED = ("embed_dim", "num_heads", "sequence_len", "newton_schulz", "dropout")
 # Each drop-in's streaming module, and the options that it has beside the shared ones.
@@ -36,12 +36,17 @@ class _Streaming(co.CoModule):
                 f"Expected the {type(module).__name__} to have a `sequence_len`, which is the "
                 "stream's window, but it is None."
             )
+        require_plain(module, "The drop-in's")
         source, like = copy.deepcopy(module), module.in_proj_weight
         options: dict[str, Any] = {name: getattr(source, name) for name in (*_SHARED, *own)}
         streaming = kind(**options, device=like.device, dtype=like.dtype)
         take_projections(streaming, source)
         if isinstance(source, nn.NystromAttention):
             streaming.register_parameter("conv_weight", source.conv_weight)
+        try:
+            require_kept(source, streaming)
+        except ValueError as reason:
+            raise refusal("stream", [("", module, reason)]) from None
         return streaming.train(module.training)
 
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from continual.transformer import NaiveResidual, RetroactiveLambda
 from torch import nn
 
+from co_nystrom.arguments import is_altered
 from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.copying import is_stepping, without_stepping
 from co_nystrom.modules.encoder import CoEncoder
@@ -37,7 +38,7 @@ def attention_from(source: Any, template: StreamingAttention) -> StreamingAttent
         lost = [name for name in saved if name not in own or own[name].shape != saved[name].shape]
         if lost:
             raise ValueError(f"the template has no place for its {', '.join(lost)}")
-        attention.load_state_dict(saved, strict=False)
+        attention.load_state_dict(own | saved)
     return attention
 
 
@@ -115,6 +116,8 @@ def _unwrapped(part: Any) -> Any:
 
 def _activation(function: Any) -> Activation:
     """Its name, if it has a kernel. This reads what was built, which may not be what was asked."""
+    if isinstance(function, nn.Module) and is_altered(function):
+        return function
     if function in (F.relu, torch.relu) or type(function) is nn.ReLU:
         return "relu"
     if function is F.gelu or (type(function) is nn.GELU and function.approximate == "none"):

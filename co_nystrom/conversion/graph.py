@@ -1,5 +1,8 @@
 """Walks a model, and replaces its attention with ours."""
 
+from collections.abc import Iterator
+from functools import partial
+from types import FunctionType, MethodType
 from typing import Any
 
 import continual as co
@@ -10,9 +13,10 @@ from co_nystrom.conversion.adapter import Adapter, AttentionAdapter, Convention
 from co_nystrom.conversion.encoders import HOST_ATTENTIONS
 from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.base import StreamingModule
+from co_nystrom.modules.closures import held_by
 from co_nystrom.modules.copying import independent_copy
 from co_nystrom.nn.base import DropIn
-from co_nystrom.nn.weights import behaves_as, refusal
+from co_nystrom.nn.weights import behaves_as, refusal, require_kept
 
 _CONVERTIBLE = (*HOST_ATTENTIONS, co.TransformerEncoder, nn.TransformerEncoder)
 
@@ -53,6 +57,12 @@ def convert(model: nn.Module, attention: StreamingAttention) -> nn.Module:
 
     walk = _Walk(attention)
     converted = walk.visit(independent_copy(model), "", ())
+    if not walk.problems:
+        walk.problems += [
+            (path, part, "its function holds an attention, which can't be replaced there")
+            for path, part in converted.named_modules()
+            if any(isinstance(inner, _CONVERTIBLE) for inner in _in_function(vars(part).get("fn")))
+        ]
     if walk.problems:
         raise refusal("convert", walk.problems)
     if not walk.replaced:
@@ -62,6 +72,21 @@ def convert(model: nn.Module, attention: StreamingAttention) -> nn.Module:
         if isinstance(part, co.CoModule):
             part.clean_state()
     return converted
+
+
+def _in_function(value: object) -> Iterator[nn.Module]:
+    """The modules that the function of a `co.Lambda` holds, which are no parts of the model."""
+    if isinstance(value, nn.Module):
+        yield from value.modules()
+    elif isinstance(value, MethodType):
+        yield from _in_function(value.__self__)
+    elif isinstance(value, partial):
+        for held in (value.func, *value.args, *value.keywords.values()):
+            yield from _in_function(held)
+    elif isinstance(value, FunctionType):
+        for held in held_by(value).values():
+            if isinstance(held, nn.Module | MethodType):
+                yield from _in_function(held)
 
 
 class _Walk:
@@ -76,6 +101,7 @@ class _Walk:
             try:
                 if part not in self.replaced:  # One that is used twice stays one.
                     self.replaced[part] = self._rebuilt(part, above)
+                    require_kept(part, self.replaced[part])
             except ValueError as reason:
                 self.problems.append((path, part, reason))
                 return part

@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from co_nystrom.functional.capture import fixed, is_transformed
+
 # modReLU saturates here. An orthogonal U keeps a norm, but the gates and a positive bias can
 # raise it at every step. Half precision still holds this number. The kernel does the same.
 CEILING = 1e4
@@ -27,6 +29,8 @@ def gru(x: Tensor, hidden: Tensor, weights: Sequence[Tensor]) -> Tensor:
 
 def fused_gru(x: Tensor, hidden: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """`gru` in one call of torch's own."""
+    if is_transformed():
+        return gru(x, hidden, weights)
     # cuDNN wants the weights side by side, and warns if they are not.
     pieces = torch.cat([w.flatten() for w in weights]).split([w.numel() for w in weights])
     states, _ = torch.gru(
@@ -60,14 +64,13 @@ def ncgru(x: Tensor, hidden: Tensor, weights: Sequence[Tensor]) -> Tensor:
 
 
 def _run(loop: type["_Loop"], *inputs: Tensor) -> Tensor:
-    run = loop.apply if torch.is_grad_enabled() and inputs[0].shape[0] > 1 else loop.forward
+    own_backward = fixed(inputs[0].shape[0]) > 1 and torch.is_grad_enabled()
+    run = loop.apply if own_backward and not is_transformed() else loop.forward
     return run(*inputs).transpose(0, 1)
 
 
 class _Loop(torch.autograd.Function):
     """From the tokens' share of the gates and of the candidate, time first, to the states."""
-
-    generate_vmap_rule = True
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:

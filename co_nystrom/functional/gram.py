@@ -9,6 +9,8 @@ import math
 import torch
 from torch import Tensor
 
+from co_nystrom.functional.capture import fixed
+from co_nystrom.functional.precision import double, narrow
 from co_nystrom.functional.ring import blocks, even_length
 
 _PREFIX_BLOCK = 16
@@ -16,7 +18,7 @@ _PREFIX_BLOCK = 16
 
 def window_grams(tokens: Tensor, steps: int) -> Tensor:
     """`(B, H, T, d, d)`, each over its step's last n, of the n + T tokens that `extend` gives."""
-    size = tokens.shape[2] - steps
+    size = fixed(tokens.shape[2] - steps)
     if steps == 1:
         return _gram(tokens[:, :, None, 1:])
     # A step pays for L tokens of its own and for n / L shared ones.
@@ -29,14 +31,14 @@ def window_grams(tokens: Tensor, steps: int) -> Tensor:
 
 
 def prefix_grams(x: Tensor, start: Tensor) -> Tensor:
-    """`(B, H, T, d, d)`, each `start` plus all of `x` so far. Long sums take `start`'s type."""
+    """`(B, H, T, d, d)`, each `start` plus all of `x` so far. `start` and long sums are float64."""
     steps = x.shape[2]
     length = even_length(steps, _PREFIX_BLOCK)
     cut, before = blocks(x, length), start.unsqueeze(2)
     if length < steps:
-        before = torch.cat([before, _gram(cut[:, :, :-1]).to(start.dtype)], 2).cumsum(2)
+        before = torch.cat([before, double(_gram(cut[:, :, :-1]))], 2).cumsum(2)
     own = torch.where(_came(length, x), cut.unsqueeze(-3), 0)
-    return (_gram(own) + before.to(x.dtype).unsqueeze(-3)).flatten(2, 3)[:, :, :steps]
+    return (_gram(own) + narrow(before, x).unsqueeze(-3)).flatten(2, 3)[:, :, :steps]
 
 
 def _came(length: int, like: Tensor) -> Tensor:

@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from co_nystrom.functional.capture import constant
 from co_nystrom.functional.pooling import EMPTY
+from co_nystrom.functional.precision import double, narrow
 from co_nystrom.functional.ring import ceil_div, span, take
 
 
@@ -18,7 +20,7 @@ def similarity(queries: Tensor, keys: Tensor) -> Tensor:
 def pinv(a: Tensor, iterations: int | None) -> Tensor:
     """Nyströmformer's iterative pseudo-inverse, scaled matrix by matrix. `None` is exact."""
     if iterations is None:
-        return torch.linalg.pinv(a.double(), rtol=1e-6).to(a.dtype)
+        return narrow(torch.linalg.pinv(double(a), rtol=1e-6), a)
     norms = a.sum(-2, keepdim=True).amax(-1, keepdim=True) * a.sum(-1, keepdim=True).amax(-2, True)
     z = a.mT / torch.where(norms > 0, norms, 1)
     eye = torch.eye(a.shape[-1], dtype=a.dtype, device=a.device)
@@ -84,7 +86,7 @@ class Segments:
             position: Tokens before them, `(B,)`.
             count: How many of them are real, `(B,)`.
         """
-        steps, done = x.shape[2], self.complete(position)
+        steps, done = constant(x.shape[2]), self.complete(position)
         edges = self.start(span(done, self.touched(steps) + 1)) - position[:, None]
         index = span(edges[:, :-1].clamp(min=0), min(steps, self.longest))
         inside = index < torch.minimum(edges[:, 1:], count[:, None])[..., None]

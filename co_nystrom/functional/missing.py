@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from co_nystrom.functional.capture import fixed
 from co_nystrom.functional.ring import take
 
 
@@ -31,6 +32,7 @@ class Packing(NamedTuple):
         """Real tokens first and in order, then zeros. No gradient reaches the others."""
         x = torch.where(self.real[..., None], x, 0)
         if x.shape[1] == 1:
+            fixed(x.shape[1])  # for this shortcut, and all others that a single step takes
             return x
         step = torch.arange(x.shape[1], device=x.device).expand_as(self.rank)
         place = torch.where(self.real, self.rank - 1, self.count[:, None] + step - self.rank)

@@ -11,9 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from co_nystrom.functional.capture import is_recording
 from co_nystrom.functional.gram import prefix_grams, window_grams
 from co_nystrom.functional.missing import real_tokens
-from co_nystrom.functional.precision import full_precision, widen
+from co_nystrom.functional.precision import double, full_precision, narrow, widen
 from co_nystrom.functional.ring import extend, rewind
 from co_nystrom.functional.window import windows
 
@@ -59,8 +60,7 @@ def causal(x: Tensor, iterations: int, size: int | None) -> Tensor:
     with full_precision(x):
         y = widen(x)
         if size is None and iterations <= MOST_FOR_FLOAT32:
-            start = y.new_zeros((streams, heads, width, width), dtype=torch.float64)
-            y = _over_prefix(y, start, iterations)
+            y = _over_prefix(y, double(y.new_zeros((streams, heads, width, width))), iterations)
         else:
             size = min(size or steps, steps)
             y = _over_window(F.pad(y, (0, 0, size, 0)), steps, iterations)
@@ -82,17 +82,16 @@ def prefix_steps(x: Tensor, count: Tensor, pair: Tensor, iterations: int) -> tup
     Its second half keeps what the first has rounded off, so an old stream still counts new tokens.
     """
     real = real_tokens(count, x.shape[2])
-    x, start = _zero_padding(x, real[:, None]), pair.double().sum(2)
-    out, wide = _over_prefix(x, start, iterations), x.double()
+    x, start = _zero_padding(x, real[:, None]), double(pair).sum(2)
+    out, wide = _over_prefix(x, start, iterations), double(x)
     total = start + wide.mT @ wide
     rounded = total.to(pair.dtype)
-    return out, torch.stack([rounded, (total - rounded.double()).to(pair.dtype)], 2)
+    return out, narrow(torch.stack([rounded, (total - rounded).to(pair.dtype)], 2), pair)
 
 
 def _head_by_head(x: Tensor, numbers: int) -> bool:
     """Whether, at `numbers` per head and stream, less memory traffic pays for more calls."""
-    recording = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return x.is_cpu and not recording and x.shape[1] > 1 and len(x) * numbers >= _LARGE_HEAD
+    return x.is_cpu and not is_recording() and x.shape[1] > 1 and len(x) * numbers >= _LARGE_HEAD
 
 
 def _zero_padding(x: Tensor, real: Tensor | None) -> Tensor:
@@ -118,8 +117,8 @@ def _times(parts: list[Tensor], factors: Tensor) -> list[Tensor]:
     return [y @ factor for y, factor in zip(parts, own, strict=True)]
 
 
-def _precision(x: Tensor, iterations: int) -> torch.dtype:
-    return x.dtype if iterations == 1 else torch.float64
+def _precise(x: Tensor, iterations: int) -> Tensor:
+    return x if iterations == 1 else double(x)
 
 
 def _over_window(tokens: Tensor, steps: int, iterations: int) -> Tensor:
@@ -127,8 +126,8 @@ def _over_window(tokens: Tensor, steps: int, iterations: int) -> Tensor:
     if _head_by_head(tokens, steps * tokens.shape[3] ** 2):
         return torch.cat([_over_window(head, steps, iterations) for head in tokens.split(1, 1)], 1)
     if iterations > MOST_FOR_FLOAT64:
-        return bidirectional(windows(tokens.double(), steps), iterations)[..., -1, :].to(tokens)
-    grams = window_grams(tokens.to(_precision(tokens, iterations)), steps)
+        return narrow(bidirectional(windows(double(tokens), steps), iterations)[..., -1, :], tokens)
+    grams = window_grams(_precise(tokens, iterations), steps)
     return _from_grams(tokens[:, :, -steps:], grams, iterations)
 
 
@@ -137,12 +136,12 @@ def _over_prefix(x: Tensor, start: Tensor, iterations: int) -> Tensor:
     if _head_by_head(x, x.shape[2] * x.shape[3] ** 2):
         heads = zip(x.split(1, 1), start.split(1, 1), strict=True)
         return torch.cat([_over_prefix(*head, iterations) for head in heads], 1)
-    return _from_grams(x, prefix_grams(x.to(_precision(x, iterations)), start), iterations)
+    return _from_grams(x, prefix_grams(_precise(x, iterations), start), iterations)
 
 
 def _from_grams(x: Tensor, grams: Tensor, iterations: int) -> Tensor:
     """Transform each token of `(..., d)` as a row of the X that its `(..., d, d)` comes from."""
-    y, gram = x.to(grams.dtype).flatten(0, -2).unsqueeze(1), grams.flatten(0, -3)
+    y, gram = _precise(x, iterations).flatten(0, -2).unsqueeze(1), grams.flatten(0, -3)
     norm = _root(_trace(gram))
     scale = 1 / (norm + EPSILON)
     y, gram = y * scale, gram * scale.square()
@@ -150,7 +149,7 @@ def _from_grams(x: Tensor, grams: Tensor, iterations: int) -> Tensor:
     for _ in range(iterations - 1):
         y, gram = y @ factor, factor @ gram @ factor
         factor = _polynomial(gram)
-    return (y @ factor * _restore(norm, gram, factor)).view(x.shape).to(x.dtype)
+    return narrow((y @ factor * _restore(norm, gram, factor)).view(x.shape), x)
 
 
 def _polynomial(gram: Tensor) -> Tensor:

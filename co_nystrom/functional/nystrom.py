@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from co_nystrom.functional.capture import constant, fixed
 from co_nystrom.functional.landmarks import Segments, clip_means, link, similarity, softmax_over
 from co_nystrom.functional.missing import real_tokens
 from co_nystrom.functional.pooling import EMPTY, Tokens
@@ -75,7 +76,8 @@ def continual_steps(
 ) -> tuple[Tensor, ContinualState]:
     """As `fixed_steps`, with the means of the last m complete segments as landmarks."""
     position, rings = state.position, state[1:4]
-    steps, segments = q.shape[2], Segments(state.keys.shape[2], state.key_landmarks.shape[2])
+    steps = constant(q.shape[2])
+    segments = Segments(constant(state.keys.shape[2]), constant(state.key_landmarks.shape[2]))
     tokens = [extend(ring, x, position) for ring, x in zip(rings, (q, k, v), strict=True)]
 
     done = segments.complete(position)
@@ -161,7 +163,7 @@ def newest_weights(
 def centred_conv(values: Tensor, weight: Tensor) -> Tensor:
     """Each head's own filter along the tokens of `(B, H, ..., tokens, d)`, zero-padded."""
     rows = values.movedim(1, -3).flatten(0, -4)
-    heads, taps = weight.shape
+    heads, taps = map(fixed, weight.shape)
     out = F.conv2d(rows, weight[:, None, :, None], padding=(taps // 2, 0), groups=heads)
     return out.unflatten(0, (-1, *values.shape[2:-2])).movedim(-3, 1)
 
@@ -169,7 +171,7 @@ def centred_conv(values: Tensor, weight: Tensor) -> Tensor:
 def _add_causal_conv(out: Tensor, values: Tensor, weight: Tensor | None) -> Tensor:
     if weight is None:
         return out
-    heads, taps = weight.shape
+    heads, taps = map(fixed, weight.shape)
     recent = values[:, :, -(out.shape[2] + taps - 1) :]
     return out + F.conv2d(recent, weight[:, None, :, None], groups=heads)
 
@@ -193,7 +195,7 @@ def _by_segment(
     options: Options,
 ) -> Tensor:
     """Answer in blocks of steps that share their landmarks. Each stream has its own edges."""
-    steps, size = q.shape[2], segments.n
+    steps, size = constant(q.shape[2]), segments.n
     length = min(steps, segments.longest)
     done_at = segments.complete(span(position + 1, steps))  # (B, T)
     done = span(done_at[:, 0], segments.touched(steps))  # (B, blocks)

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from co_nystrom.functional.capture import fixed
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -53,4 +55,5 @@ def blocks(x: Tensor, length: int, overlap: int = 0) -> Tensor:
 
 def even_length(steps: int, limit: int) -> int:
     """The block length, at most `limit`, that cuts `steps` into the fewest and most even blocks."""
-    return ceil_div(steps, ceil_div(steps, limit))
+    steps = fixed(steps)
+    return ceil_div(steps, ceil_div(steps, fixed(limit)))

@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from co_nystrom.functional.capture import fixed
 from co_nystrom.functional.pooling import EMPTY, Sums, Tokens, shift_of, weigh
 from co_nystrom.functional.ring import even_length
 
@@ -32,7 +33,7 @@ class Running:
     def __init__(
         self, staying: Sums, arriving: Tokens, leaving: Tokens | None = None, keys: int = 0
     ) -> None:
-        self._steps, device = arriving.logits.shape[-2], arriving.logits.device
+        self._steps, device = fixed(arriving.logits.shape[-2]), arriving.logits.device
         self._chunk = chunk = even_length(self._steps, round(1.5 * self._steps ** (1 / 3)) + 2)
         sides = [side.chunks(chunk) for side in (arriving, leaving) if side is not None]
 

@@ -7,9 +7,9 @@ memory's, and then one for each place in the segment.
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from co_nystrom.functional.capture import dot_product_attention
 from co_nystrom.functional.ring import span, take
 
 
@@ -97,4 +97,4 @@ def attend_cached(
     """
     cache = torch.where(slots.written, take(kv, slots.row), cache)
     keys, values = cache.chunk(2, 1)
-    return F.scaled_dot_product_attention(q, keys, values, slots.visible, dropout), cache
+    return dot_product_attention(q, keys, values, slots.visible, dropout), cache

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from co_nystrom.functional.capture import dot_product_attention
 from co_nystrom.functional.ring import arrived, blocks, even_length, extend, rewind
 
 
@@ -20,7 +20,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float)
     """Attention over `(B, H, S, tokens, d)`, block by block, with a `(B, S, L, K)` mask."""
     flat = [x.transpose(1, 2).flatten(0, 1) for x in (q, k, v)]
     mask = None if mask is None else mask.flatten(0, 1).unsqueeze(1)
-    out = F.scaled_dot_product_attention(flat[0], flat[1], flat[2], mask, dropout)
+    out = dot_product_attention(flat[0], flat[1], flat[2], mask, dropout)
     return out.unflatten(0, (-1, q.shape[2])).transpose(1, 2)
 
 
@@ -71,4 +71,4 @@ def window_steps(
 def exact_clip(q: Tensor, k: Tensor, v: Tensor, count: Tensor, dropout: float) -> Tensor:
     """Bidirectional attention over each stream's first `count` keys."""
     real = torch.arange(k.shape[2], device=k.device) < count.clamp(min=1)[:, None]
-    return F.scaled_dot_product_attention(q, k, v, real[:, None, None], dropout)
+    return dot_product_attention(q, k, v, real[:, None, None], dropout)

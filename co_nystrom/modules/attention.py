@@ -108,6 +108,11 @@ class StreamingAttention(StreamingModule):
             raise TypeError(f"Expected an nn.MultiheadAttention, but got {type(module).__name__}.")
         if unusual := arguments.unusual_options(module):
             raise ValueError(f"Expected plain self-attention, but `module` uses {unusual}.")
+        if any(map(arguments.is_altered, module.modules())):
+            raise ValueError(
+                "Expected plain self-attention, but `module` has a hook, pruning or a "
+                "parametrization, which would be lost. Remove that, and apply it to the result."
+            )
         has_bias, like = module.in_proj_bias is not None, module.in_proj_weight
         if kwargs.setdefault("bias", has_bias) != has_bias:
             raise ValueError(f"Expected `bias` to be {has_bias}, as in `module`.")

@@ -15,7 +15,7 @@ def check_input(name: str, input: Tensor, rank: int, channels: int, like: Tensor
         raise ValueError(f"{name} expected shape {shape}, but got {tuple(input.shape)}.")
     if input.device != like.device:
         raise ValueError(f"{name} expected input on {like.device}, but got {input.device}.")
-    if input.dtype != like.dtype and not _autocast_takes(input, like):
+    if input.dtype != like.dtype and not autocast_takes(input, like):
         raise TypeError(f"{name} expected dtype {like.dtype}, but got {input.dtype}.")
 
 
@@ -41,7 +41,7 @@ def check_streams(input: Tensor, state: Sequence[Tensor]) -> None:
         )
 
 
-def _autocast_takes(input: Tensor, weight: Tensor) -> bool:
+def autocast_takes(input: Tensor, weight: Tensor) -> bool:
     device = input.device.type
     return (
         torch.amp.is_autocast_available(device)

@@ -1,8 +1,5 @@
 """Continual Nyström attention."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -12,15 +9,12 @@ from co_nystrom.functional import nystrom
 from co_nystrom.functional.nystrom import ContinualState, FixedState
 from co_nystrom.functional.precision import full_precision, widen
 from co_nystrom.functional.ring import ceil_div
-from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.base import State
+from co_nystrom.modules.landmarks import LandmarkAttention
 from co_nystrom.modules.native import Kernel
 
-_LANDMARKS = ("query_landmarks", "key_landmarks")
-_TRAINABLE = "landmarks_trainable"
 
-
-class CoNystromAttention(StreamingAttention):
+class CoNystromAttention(LandmarkAttention):
     """Attention over the last n tokens through m landmarks, at a cost per step that ignores n.
 
     Per head, with landmarks Q̃ and K̃, and the window's keys K and values V:
@@ -57,9 +51,8 @@ class CoNystromAttention(StreamingAttention):
     """
 
     sequence_len: int
-    query_landmarks: Tensor | None
-    key_landmarks: Tensor | None
     conv_weight: nn.Parameter | None
+    _fixed_options = (*LandmarkAttention._fixed_options, "num_landmarks", "conv_kernel_size")
 
     def __init__(
         self,
@@ -85,8 +78,7 @@ class CoNystromAttention(StreamingAttention):
         if pinv_iterations is not None:
             pinv_iterations = arguments.whole("pinv_iterations", pinv_iterations, least=0)
         self.pinv_iterations = pinv_iterations
-        for name in _LANDMARKS:
-            self.register_buffer(name, None)
+        self._keep(None)
 
         self.conv_kernel_size = conv_kernel_size
         self.register_parameter("conv_weight", None)
@@ -112,39 +104,6 @@ class CoNystromAttention(StreamingAttention):
         """n + ⌈n/m⌉ − 1, because a continual landmark can be older than the window."""
         return self.sequence_len + ceil_div(self.sequence_len, self.num_landmarks) - 1
 
-    def fix_landmarks(
-        self, query_landmarks: Tensor, key_landmarks: Tensor, trainable: bool = False
-    ) -> None:
-        """Use copies of these landmarks from now on, and clean the state.
-
-        They are saved in `state_dict()`, and loading that into a new module fixes it too.
-
-        Args:
-            query_landmarks: `(H, m, d)`, in the space of the projected, unscaled queries.
-            key_landmarks: The same for the keys.
-            trainable: Make them parameters. Build the optimizer after this call.
-        """
-        arguments.flag("trainable", trainable)
-        shape = (self.num_heads, self.num_landmarks, self.head_dim)
-        copies = {}
-        for name, given in zip(_LANDMARKS, (query_landmarks, key_landmarks), strict=True):
-            if not isinstance(given, Tensor) or not given.is_floating_point():
-                came = given.dtype if isinstance(given, Tensor) else type(given).__name__
-                raise TypeError(f"Expected `{name}` to be a float tensor, but got {came}.")
-            if given.shape != shape:
-                raise ValueError(f"Expected `{name}` of shape {shape}, got {tuple(given.shape)}.")
-            with torch.inference_mode(False):
-                copies[name] = self.in_proj_weight.new_empty(shape).copy_(given.detach())
-            if not (copies[name].is_meta or copies[name].isfinite().all()):
-                raise ValueError(f"Expected finite `{name}`, but got NaN or infinity.")
-        for name, landmarks in copies.items():
-            delattr(self, name)
-            if trainable:
-                self.register_parameter(name, nn.Parameter(landmarks))
-            else:
-                self.register_buffer(name, landmarks)
-        self.clean_state()
-
     def attention_weights(self) -> Tensor:
         """The newest query's weights over the window, `(B, H, n)`, oldest first.
 
@@ -161,6 +120,7 @@ class CoNystromAttention(StreamingAttention):
             return nystrom.newest_weights(state, landmarks, self.pinv_iterations)
 
     def _landmarks(self) -> tuple[Tensor, Tensor] | None:
+        self._guard_kind()
         if self.query_landmarks is None or self.key_landmarks is None:
             return None
         return widen(self.query_landmarks), widen(self.key_landmarks)
@@ -195,20 +155,6 @@ class CoNystromAttention(StreamingAttention):
         from co_nystrom.modules.nystrom_kernel import bind
 
         return bind(self, state)
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self.key_landmarks is not None:
-            destination[prefix + _TRAINABLE] = torch.tensor("key_landmarks" in self._parameters)
-
-    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *args: Any) -> None:
-        """Fix a continual module as the saved one was. A fixed one keeps its own `trainable`."""
-        rest = dict(state_dict)
-        trainable = bool(rest.pop(prefix + _TRAINABLE, False))
-        queries, keys = (rest.get(prefix + name) for name in _LANDMARKS)
-        if self.key_landmarks is None and queries is not None and keys is not None:
-            self.fix_landmarks(queries, keys, trainable)
-        super()._load_from_state_dict(rest, prefix, *args)
 
     def extra_repr(self) -> str:
         kind = "continual" if self.key_landmarks is None else "fixed"

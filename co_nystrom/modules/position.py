@@ -1,7 +1,7 @@
 """A positional encoding that repeats."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from co_nystrom import arguments
 from co_nystrom.functional.ring import span
 from co_nystrom.modules.base import State, StreamingModule
+from co_nystrom.modules.checks import autocast_takes
 from co_nystrom.modules.native import Array, Kernel, view
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class CoPositionalEncoding(StreamingModule):
     """
 
     table: Tensor
+    _fixed_options = ("embed_dim", "period", "learned")
+    _unplaced = False  # whether the weights around it were assigned, with any device and dtype
 
     def __init__(
         self,
@@ -67,7 +70,7 @@ class CoPositionalEncoding(StreamingModule):
         turns = np.geomspace(1, max(1, (self.period - 1) // 2), pairs).round()
         angles = 2 * np.pi / self.period * (np.arange(self.period)[:, None] * turns % self.period)
         waves = np.stack([np.sin(angles), np.cos(angles)], 2).reshape(self.period, -1)
-        self.table.data.copy_(torch.from_numpy(waves[:, : self.embed_dim]))
+        self.table.data.copy_(torch.from_numpy(waves[:, : self.embed_dim]).to(self.table.dtype))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = self.table
@@ -75,6 +78,24 @@ class CoPositionalEncoding(StreamingModule):
         if not self.learned and self.table is not before:
             self.reset_parameters()  # It is not saved, so it must not keep a narrower type's error.
         return self
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, metadata: dict[str, Any], *args: Any
+    ) -> None:
+        super()._load_from_state_dict(state_dict, prefix, metadata, *args)
+        if not self.learned and metadata.get("assign_to_params_buffers"):
+            self._unplaced = True
+            if self.table.is_meta:
+                self.to_empty(device="cpu")
+
+    def _check_input(self, input: Tensor, rank: int) -> None:
+        """Nothing that was loaded tells where a fixed table belongs, so the input does."""
+        if self._unplaced and isinstance(input, Tensor) and input.is_floating_point():
+            table = self.table
+            dtype = table.dtype if autocast_takes(input, table) else input.dtype
+            if (input.device, dtype) != (table.device, table.dtype):
+                self.to(input.device, dtype)
+        super()._check_input(input, rank)
 
     def _state_shapes(self) -> list[tuple[int, ...]]:
         return []

@@ -9,6 +9,7 @@ from co_nystrom.controls.base import Chunk
 from co_nystrom.controls.choice import resolve
 from co_nystrom.functional import abc
 from co_nystrom.functional.precision import full_precision, widen
+from co_nystrom.hooks import derive_weights
 from co_nystrom.nn import call
 from co_nystrom.nn.base import DropIn, Source, new_state
 from co_nystrom.nn.call import Form
@@ -31,6 +32,8 @@ class ABCAttention(DropIn):
         bias: Whether the projections have biases.
         dropout: Of a query's weights over the slots, in training.
         batch_first: With `False`, inputs and outputs are `(tokens, B, C)`.
+        self_attention: Whether a call with as many queries as keys is self-attention or
+            cross-attention. With `None` it is self-attention if `query` equals `key`.
         device: Of the parameters.
         dtype: Of the parameters.
 
@@ -52,11 +55,13 @@ class ABCAttention(DropIn):
         bias: bool = True,
         dropout: float = 0.0,
         batch_first: bool = True,
+        self_attention: bool | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         sizes = embed_dim, num_heads, sequence_len
-        super().__init__(*sizes, "single", newton_schulz, bias, dropout, batch_first, device, dtype)
+        calls = batch_first, self_attention
+        super().__init__(*sizes, "single", newton_schulz, bias, dropout, *calls, device, dtype)
         slots = self.embed_dim, self.num_heads, num_slots, self.sequence_len
         self.control = resolve(control, *slots, self.in_proj_weight, self.newton_schulz)
         self.num_slots = self.control.num_slots
@@ -85,7 +90,8 @@ class ABCAttention(DropIn):
             >>> torch.allclose(out, attention(token, source, source)[0], atol=1e-5)
             True
         """
-        _, key, value, real, _ = call.read(self, (key, key, value), key_padding_mask, None, False)
+        derive_weights(self, own=True)
+        _, key, value, real = call.read(self, (key, key, value), key_padding_mask)
         if real is None:
             real = key.new_ones(key.shape[:2], dtype=torch.bool)
         key, value = (torch.where(real[..., None], x, 0) for x in (key, value))
@@ -108,8 +114,9 @@ class ABCAttention(DropIn):
             )
         if not isinstance(memory, abc.Memory):
             raise TypeError(f"Expected what `remember` gives, but got {type(memory).__name__}.")
+        derive_weights(self, own=True)
         (q,) = self._project(call.batched(self, "query", query))
-        shape = (len(q), self.num_heads, self.num_slots, 2 * self.head_dim)
+        shape = (q.shape[0], self.num_heads, self.num_slots, 2 * self.head_dim)
         if memory.pairs.shape != shape:
             raise ValueError(f"Expected a memory of {shape}, but got {tuple(memory.pairs.shape)}.")
         with full_precision(q):

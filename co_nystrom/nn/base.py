@@ -1,8 +1,7 @@
 """What the drop-ins share: the call of `nn.MultiheadAttention`, padding and Newton–Schulz."""
 
-import operator
 from collections.abc import Callable
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import torch
 import torch.nn.functional as F
@@ -11,10 +10,14 @@ from torch import Tensor, nn
 from co_nystrom import arguments
 from co_nystrom.arguments import Output
 from co_nystrom.functional import newton_schulz as ns
+from co_nystrom.functional.capture import as_one_node, constant, is_transformed, require
 from co_nystrom.functional.missing import Packing, real_tokens
+from co_nystrom.hooks import derive_weights
 from co_nystrom.nn import call
-from co_nystrom.nn.call import Form
+from co_nystrom.nn.call import Call, Form
 from co_nystrom.nn.weights import take_projections
+
+Answer = tuple[Tensor, Tensor | None]  # the output, and perhaps the weights
 
 
 class Source(NamedTuple):
@@ -36,6 +39,7 @@ class DropIn(nn.Module):
     in_proj_weight: nn.Parameter
     in_proj_bias: nn.Parameter | None
     out_proj: nn.Linear
+    self_attention: bool | None = None
     # Torch's encoder layer reads this, and if it is true runs exact attention on our weights.
     _qkv_same_embed_dim = False
     _observer: Callable[[Tensor, Tensor, Tensor], None] | None = None  # set by `fit_landmarks`
@@ -51,6 +55,7 @@ class DropIn(nn.Module):
         bias: bool,
         dropout: float,
         batch_first: bool,
+        self_attention: bool | None,
         device: torch.device | str | None,
         dtype: torch.dtype | None,
     ) -> None:
@@ -65,6 +70,8 @@ class DropIn(nn.Module):
         self.newton_schulz = arguments.whole("newton_schulz", newton_schulz, least=0)
         self.dropout = arguments.probability("dropout", dropout)
         self.batch_first = arguments.flag("batch_first", batch_first)
+        if self_attention is not None:
+            self.self_attention = arguments.flag("self_attention", self_attention)
         bias = arguments.flag("bias", bias)
         plain = nn.MultiheadAttention(channels, 1, bias=bias, device=device, dtype=dtype)
         take_projections(self, plain)
@@ -79,15 +86,16 @@ class DropIn(nn.Module):
         key: Tensor,
         value: Tensor,
         key_padding_mask: Tensor | None = None,
-        need_weights: bool = False,
+        need_weights: bool | None = None,
         attn_mask: Tensor | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """Attend, as `nn.MultiheadAttention` is asked to.
 
-        It is self-attention if `query` is the same tensor as `key`, or if the call is causal.
-        Otherwise it is cross-attention, in which no query affects an earlier one.
+        It is self-attention if `query` equals `key`, or if the call is causal. Otherwise it is
+        cross-attention, in which no query affects an earlier one. The constructor's
+        `self_attention` can state which it is.
 
         Args:
             query: `(B, L, C)`, or `(L, C)` for one sequence.
@@ -97,31 +105,63 @@ class DropIn(nn.Module):
                 In self-attention its own heads are 0.
             need_weights: Also give the weight of each value in each head's output, before
                 dropout and Newton–Schulz. It costs S/d more passes, so it is off by default.
-            attn_mask: The causal mask, which means `is_causal`. Any other raises.
+                Left unsaid, it gives an empty tensor where `None` can't be a result: in a trace
+                and under `torch.func`.
+            attn_mask: The causal mask, whole or cut to the window, which means `is_causal`. One
+                that hides nothing is as `None`, and any other raises.
             average_attn_weights: Give those weights as `(B, L, S)`, and not `(B, H, L, S)`.
             is_causal: Each token sees itself and earlier ones, as in the streaming module.
 
         Returns:
             The output, `(B, L, C)`, and the weights or `None`.
         """
-        read = call.read(self, (query, key, value), key_padding_mask, attn_mask, is_causal)
-        out, weights = self._answer(*read, need_weights)
+        if isinstance(query, torch.fx.Proxy):
+            options = key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal
+            return as_one_node(self, query, key, value, *options)
+        derive_weights(self)
+        read = call.read(self, (query, key, value), key_padding_mask)
+        forms = call.forms(self, read, attn_mask, is_causal)
+        if len(forms) == 1:
+            out, weights = self._answer(read, next(iter(forms)), bool(need_weights))
+        else:
+            out, weights = self._answer_any(read, forms, bool(need_weights))
         if weights is not None:
             weights = weights.mean(1) if average_attn_weights else weights
-            weights = weights[0] if query.ndim == 2 else weights
+            weights = (weights[0] if query.ndim == 2 else weights).contiguous()
+        elif need_weights is None and is_transformed():
+            weights = out.new_empty(0)
         return call.like_query(self, out, query), weights
 
-    def _answer(
-        self, q: Tensor, k: Tensor, v: Tensor, real: Tensor | None, form: Form, need_weights: bool
-    ) -> tuple[Tensor, Tensor | None]:
+    def _answer_any(self, read: Call, forms: dict[Form, Any], need_weights: bool) -> Answer:
+        """Record every form, and leave the choice to the graph."""
+        answers, refusals = [], []
+        for form, when in forms.items():
+            # Padding may hold NaN, which would reach the gradients from a form that isn't chosen.
+            own = Call(torch.where(when, read.query, 0), *read[1:])
+            try:
+                answers.append((when, *self._answer(own, form, need_weights)))
+            except ValueError as refusal:
+                refusals.append((when, refusal.args[0]))
+        if not answers:
+            raise ValueError(refusals[0][1])
+        for when, reason in refusals:
+            require(~when, reason)
+        _, out, weights = answers[0]
+        for when, other, its_weights in answers[1:]:
+            out = torch.where(when, other, out)
+            if weights is not None and its_weights is not None:
+                weights = torch.where(when, its_weights, weights)
+        return out, weights
+
+    def _answer(self, read: Call, form: Form, need_weights: bool) -> Answer:
+        q, k, v, real = read
         streams, keys = k.shape[:2]
         if q.numel() == 0 or keys == 0:
             weights = q.new_zeros(streams, self.num_heads, q.shape[1], keys)
             return self.out_proj(torch.zeros_like(q)), weights if need_weights else None
 
         if form == "causal" or (form == "cross" and self.newton_schulz):
-            # The causal forms size their blocks from the length. This makes a compiler fix it.
-            operator.index(q.shape[1])
+            constant(q.shape[1])  # The causal forms size their blocks from the length.
         count = torch.full((streams,), keys, device=k.device)
         packing = None if real is None else Packing.of(real)
         if packing is not None:

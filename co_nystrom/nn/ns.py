@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from co_nystrom.arguments import Output
+from co_nystrom.functional.capture import dot_product_attention
 from co_nystrom.functional.window import causal_window, exact_clip
 from co_nystrom.nn.base import DropIn, Source
 from co_nystrom.nn.call import Form
@@ -27,6 +28,8 @@ class NSAttention(DropIn):
         bias: Whether the projections have biases.
         dropout: Of the attention weights, in training.
         batch_first: With `False`, inputs and outputs are `(tokens, B, C)`.
+        self_attention: Whether a call with as many queries as keys is self-attention or
+            cross-attention. With `None` it is self-attention if `query` equals `key`.
         device: Of the parameters.
         dtype: Of the parameters.
 
@@ -47,11 +50,13 @@ class NSAttention(DropIn):
         bias: bool = True,
         dropout: float = 0.0,
         batch_first: bool = True,
+        self_attention: bool | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         sizes = embed_dim, num_heads, sequence_len
-        super().__init__(*sizes, output, newton_schulz, bias, dropout, batch_first, device, dtype)
+        calls = batch_first, self_attention
+        super().__init__(*sizes, output, newton_schulz, bias, dropout, *calls, device, dtype)
 
     def _attend(self, q: Tensor, source: Source, form: Form, dropout: float) -> Tensor:
         _, k, v, count, padded = source
@@ -61,4 +66,4 @@ class NSAttention(DropIn):
             return causal_window(q, k, v, torch.zeros_like(count), dropout)
         if padded and not causal:
             return exact_clip(q, k, v, count, dropout)
-        return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout, is_causal=causal)
+        return dot_product_attention(q, k, v, None, dropout, causal)

@@ -1,11 +1,15 @@
 """Nyström attention on whole sequences."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from co_nystrom import arguments
 from co_nystrom.arguments import Output
 from co_nystrom.functional import nystrom
+from co_nystrom.functional import saved_landmarks as saved
 from co_nystrom.functional.precision import full_precision, widen
 from co_nystrom.nn.base import DropIn, Source, new_state
 from co_nystrom.nn.call import Form
@@ -25,8 +29,8 @@ class NystromAttention(DropIn):
     Args:
         embed_dim: Channels, C.
         num_heads: Heads, H, which must divide C.
-        sequence_len: The window of causal calls, which sets the length of their segments. With
-            `None` it is each call's own length. `co.continual` needs it.
+        sequence_len: The window of causal calls, which sets the length of their segments. They
+            and `co.continual` need it.
         num_landmarks: Landmarks, m. It must be given.
         output: The output mode of the module that `co.continual` gives.
         pinv_iterations: Rounds of the iterative pseudo-inverse. `None` takes the exact one.
@@ -36,6 +40,8 @@ class NystromAttention(DropIn):
         bias: Whether the projections have biases.
         dropout: Of a query's weights over the landmarks, in training.
         batch_first: With `False`, inputs and outputs are `(tokens, B, C)`.
+        self_attention: Whether a call with as many queries as keys is self-attention or
+            cross-attention. With `None` it is self-attention if `query` equals `key`.
         device: Of the parameters.
         dtype: Of the parameters.
 
@@ -61,11 +67,13 @@ class NystromAttention(DropIn):
         bias: bool = True,
         dropout: float = 0.0,
         batch_first: bool = True,
+        self_attention: bool | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         sizes = embed_dim, num_heads, sequence_len
-        super().__init__(*sizes, output, newton_schulz, bias, dropout, batch_first, device, dtype)
+        calls = batch_first, self_attention
+        super().__init__(*sizes, output, newton_schulz, bias, dropout, *calls, device, dtype)
         self.num_landmarks = self._within_window("num_landmarks", num_landmarks)
         if pinv_iterations is not None:
             pinv_iterations = arguments.whole("pinv_iterations", pinv_iterations, least=0)
@@ -90,12 +98,17 @@ class NystromAttention(DropIn):
             raise ValueError(f"Expected an odd `conv_kernel_size` to centre, but got {taps}.")
         if taps is not None and form == "cross":
             raise ValueError(
-                f"Expected no `conv_kernel_size` in cross-attention, but got {taps}. For "
-                "self-attention, pass one tensor as both `query` and `key`."
+                f"Expected no `conv_kernel_size` in cross-attention, but got {taps}. If this is "
+                "self-attention on a `query` and a `key` that differ, set `self_attention=True`."
             )
 
     def _attend(self, q: Tensor, source: Source, form: Form, dropout: float) -> Tensor:
         self._check_conv(form)
+        if form == "causal" and self.sequence_len is None:
+            raise ValueError(
+                "Expected a `sequence_len` for a causal call, but it is None. It sets the length "
+                "of the landmarks' segments: give the length of the longest sequence, or a window."
+            )
         m, steps, count = self.num_landmarks, q.shape[2], source.count
         if form == "cross":  # The landmarks are the means of the queries that come first.
             q = torch.cat([*self._project(source.x), q], 2)
@@ -105,11 +118,17 @@ class NystromAttention(DropIn):
         with full_precision(q):
             if form != "causal":
                 return nystrom.nystrom_clip(q, k, v, count, m, options)[:, :, -steps:]
-            n = self.sequence_len or max(steps, m, self.conv_kernel_size or 1)
-            heads, d = self.num_heads, self.head_dim
+            n, heads, d = self.sequence_len, self.num_heads, self.head_dim
+            assert n is not None
             tokens = [(heads, length, d) for length in (1, n, n, m, m)]
             state = nystrom.ContinualState(*new_state(q, [*tokens, (heads, d), (heads, d)]))
             return nystrom.continual_steps(q, k, v, count, state, options)[0]
+
+    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *args: Any) -> None:
+        """Take the weights of a `CoNystromAttention` too, unless its landmarks are fixed."""
+        if saved.landmarks_in(state_dict, prefix) is None:
+            state_dict = saved.without_landmarks(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def extra_repr(self) -> str:
         conv = "" if self.conv_weight is None else f", conv_kernel_size={self.conv_kernel_size}"

@@ -1,20 +1,25 @@
 """Puts drop-ins in the place of a model's `nn.MultiheadAttention`."""
 
-from typing import Any
+from collections import OrderedDict
 
 from torch import nn
 
+from co_nystrom.arguments import hooks_of
 from co_nystrom.nn.base import DropIn
 from co_nystrom.nn.nystrom import NystromAttention
-from co_nystrom.nn.weights import adopt, behaves_as, refusal
+from co_nystrom.nn.weights import adopt, behaves_as, refusal, require_plain
+
+# Whether each attention of torch's layers is self-attention.
+_ROLES = {"self_attn": True, "multihead_attn": False}
 
 
 def swap_attention(model: nn.Module, attention: DropIn) -> nn.Module:
     """Replace every `nn.MultiheadAttention` of a model with a drop-in, in place.
 
-    Each drop-in takes over the old one's parameters, `batch_first` and mode, and its dropout
+    Each drop-in takes over the old one's parameters, hooks, `batch_first` and mode, and its dropout
     unless the template has one. A control or a convolution is copied from the template, so build
-    the optimizer afterwards. The cross-attention of a decoder layer gets no convolution.
+    the optimizer afterwards. In torch's encoder and decoder layers each gets its `self_attention`
+    set. The cross-attention of a decoder layer gets no convolution.
 
     Args:
         model: Any module.
@@ -50,16 +55,22 @@ def swap_attention(model: nn.Module, attention: DropIn) -> nn.Module:
     if not swaps:
         raise ValueError("Expected an nn.MultiheadAttention in `model`, but found none.")
 
+    roles: dict[DropIn, set[bool | None]] = {}
     for parent in list(model.modules()):
+        known = behaves_as(parent, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
         for name, child in parent._modules.items():
             if child in swaps:
                 parent._modules[name] = swaps[child]
+                roles.setdefault(swaps[child], set()).add(_ROLES.get(name) if known else None)
         if isinstance(parent, nn.TransformerEncoder):
             parent.use_nested_tensor = False
         if isinstance(parent, nn.TransformerDecoderLayer):
-            cross: Any = parent.multihead_attn
+            cross: nn.Module = parent.multihead_attn
             if isinstance(cross, NystromAttention) and cross in swaps.values():
                 cross.conv_weight = cross.conv_kernel_size = None
+    for drop_in, (role, *others) in roles.items():
+        if role is not None and not others:
+            drop_in.self_attention = role
     return swaps.get(model, model)
 
 
@@ -67,7 +78,16 @@ def _drop_in(source: nn.MultiheadAttention, template: DropIn) -> DropIn:
     if hasattr(source, "forward_step"):
         raise ValueError("it is a streaming module, which `co_nystrom.convert` replaces")
     if not behaves_as(source, nn.MultiheadAttention):
+        require_plain(source, "its")  # A parametrization makes a subclass too.
         raise ValueError("it changes what nn.MultiheadAttention computes")
     drop_in = adopt(template, source)
     drop_in.batch_first = source.batch_first
+    for name, hooks in hooks_of(source).items():
+        if "state_dict" in name:  # Such a hook may be bound to the old module.
+            raise ValueError("it has a hook on its `state_dict`")
+        # The table itself, so that the handle of a hook still removes it.
+        own = getattr(drop_in, name)
+        setattr(drop_in, name, OrderedDict(hooks | own) if own else hooks)
+    if source._is_full_backward_hook is not None:
+        drop_in._is_full_backward_hook = source._is_full_backward_hook
     return drop_in

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from co_nystrom.arguments import unusual_options
+from co_nystrom.arguments import is_altered, unusual_options
 
 Attention = TypeVar("Attention", bound=nn.Module)
 
@@ -31,9 +31,29 @@ def require_fit(source: Any, template: Any) -> None:
         own, other = getattr(source, size), getattr(template, size)
         if own != other:
             raise ValueError(f"its `{size}` is {own}, and the template's is {other}")
-    stored = dict(source.named_parameters(remove_duplicate=False))
-    if not {"in_proj_weight", "out_proj.weight"} <= stored.keys():
-        raise ValueError("its projections are pruned, parametrized or wrapped")
+    require_plain(source, "its")
+    require_plain(template, "the template's")
+
+
+def require_plain(attention: Any, whose: str) -> None:
+    """Raise unless the projections are just parameters, which another attention can take."""
+    for part, stem in ((attention, "in_proj_"), (attention.out_proj, "")):
+        for name in (f"{stem}weight", f"{stem}bias"):
+            if name not in part._parameters and getattr(part, name, "absent") is not None:
+                raise ValueError(f"{whose} projections are pruned, parametrized or wrapped")
+    if is_altered(attention.out_proj):
+        raise ValueError(f"{whose} `out_proj` has a hook")
+
+
+def require_kept(old: nn.Module, new: nn.Module) -> None:
+    """Raise if a part of `old` is altered, and `new` holds neither it nor a shallow copy."""
+    kept = {id(part._forward_hooks) for part in new.modules()}
+    for path, part in old.named_modules():
+        if is_altered(part) and id(part._forward_hooks) not in kept:
+            raise ValueError(
+                f"{f'its {path!r}' if path else 'it'} has a hook, pruning or a parametrization, "
+                "which would be lost; remove that, and apply it to the result"
+            )
 
 
 def take_projections(attention: Any, source: Any) -> None:
@@ -44,6 +64,8 @@ def take_projections(attention: Any, source: Any) -> None:
 
 def as_linear(source: Any) -> nn.Linear:
     """A plain `nn.Linear` that holds the parameters of `source`."""
+    if is_altered(source):
+        raise ValueError("a linear layer has a hook or pruning, which would be lost")
     linear = nn.Linear(source.in_features, source.out_features, device="meta")
     linear.weight, linear.bias = source.weight, source.bias
     return linear

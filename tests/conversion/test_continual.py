@@ -23,7 +23,8 @@ def test_it_gives_the_streaming_module_on_a_copy_of_the_weights(kind):
     streaming = co.continual(drop_in)
     assert type(streaming) is kind
     assert (streaming.newton_schulz, streaming.dropout, streaming.training) == (2, 0.3, True)
-    torch.testing.assert_close(streaming.state_dict(), drop_in.state_dict(), rtol=0, atol=0)
+    weights = {key: x for key, x in streaming.state_dict().items() if "landmarks" not in key}
+    torch.testing.assert_close(weights, drop_in.state_dict(), rtol=0, atol=0)
     assert not set(streaming.parameters()) & set(drop_in.parameters())
 
 

@@ -113,7 +113,7 @@ def test_it_compiles_to_one_graph(build):
 
 @pytest.mark.parametrize("causal", [False, True])
 def test_a_compiled_drop_in_takes_a_second_length(causal):
-    attention = shaken(NystromAttention(C, H, None, M, pinv_iterations=1, newton_schulz=1))
+    attention = shaken(NystromAttention(C, H, N, M, pinv_iterations=1, newton_schulz=1))
     torch.compiler.reset()
     compiled = torch.compile(attention, backend="eager", fullgraph=True)
     for x in (torch.randn(2, T, C), torch.randn(2, T + 3, C)):

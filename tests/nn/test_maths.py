@@ -58,9 +58,8 @@ def test_a_bidirectional_call_is_the_retroactive_module(name, steps):
     require_close(attention(x, x, x)[0].mT, definition(co.continual(attention), x.mT), name)
 
 
-@pytest.mark.parametrize("build", [NSAttention, lambda *sizes: NystromAttention(*sizes, M)])
-def test_without_a_window_a_causal_call_covers_the_whole_clip(build):
-    free, bounded, x = shaken(build(C, H, None)), build(C, H, 11), torch.randn(2, 11, C)
+def test_without_a_window_a_causal_call_covers_the_whole_clip():
+    free, bounded, x = shaken(NSAttention(C, H)), NSAttention(C, H, 11), torch.randn(2, 11, C)
     bounded.load_state_dict(free.state_dict())
     require_close(free(x, x, x, is_causal=True)[0], bounded(x, x, x, is_causal=True)[0], "outputs")
 
