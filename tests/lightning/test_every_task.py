@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from co_nystrom_lightning.cli import main
+from co_nystrom_lightning.folder import RunFolder
 from co_nystrom_lightning.training import Learner
 
 TINY = "--width 8 --heads 2 --layers 1 --feedforward 8 --batch-size 2 --dropout 0.1"
@@ -64,5 +65,7 @@ def test_a_second_process_adds_its_batches(command):
     assert not multiprocessing.active_children()
     (row,) = json.loads(Path("two", "metrics.json").read_text()).values()
     assert row["updates"] == 4
+    written = {path for path in Path("two").glob("*/**/*") if path.is_file()}
+    assert written < set(RunFolder(Path("two")).results())  # `--overwrite` leaves none behind.
     assert command("fit", "--out one") == 0
     assert not torch.allclose(last_weights("two"), last_weights("one"), atol=1e-4)
