@@ -31,9 +31,9 @@ from co_nystrom.modules.copying import mend_host as _mend_host
 from co_nystrom.modules.costs import register_with_ptflops as _register_with_ptflops
 from co_nystrom.modules.diagnostics import gram_spectrum, ns_diagnostics
 from co_nystrom.modules.encoder import CoEncoder
-from co_nystrom.modules.fitting import fit_landmarks
 from co_nystrom.modules.ns import NSAttention
 from co_nystrom.modules.nystrom import CoNystromAttention
+from co_nystrom.modules.nystrom.fitting import fit_landmarks
 from co_nystrom.modules.position import CoPositionalEncoding
 from co_nystrom.modules.recurrent import CoCompactRecurrentBlock
 from co_nystrom.modules.window import CoWindowAttention

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from co_nystrom.arguments import FixedOptions
-from co_nystrom.functional import abc
-from co_nystrom.functional.abc import Memory, State
+from co_nystrom.controls import memory as abc
+from co_nystrom.controls.memory import Memory, State
 from co_nystrom.functional.pooling import EMPTY, Sums, Tokens
 from co_nystrom.functional.precision import SATURATION
 from co_nystrom.functional.ring import span

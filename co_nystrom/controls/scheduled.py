@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from co_nystrom import arguments
+from co_nystrom.controls import schedules
 from co_nystrom.controls.base import Chunk, Control, source_positions
-from co_nystrom.functional import abc_schedules as schedules
-from co_nystrom.functional.abc import Memory, State
+from co_nystrom.controls.memory import Memory, State
 from co_nystrom.functional.window import WindowState, window_steps
 
 

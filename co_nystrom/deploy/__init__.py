@@ -1,12 +1,12 @@
 """From a trained model to a running service: freezing, stream state and ONNX."""
 
-from co_nystrom.deploy.freezing import freeze
 from co_nystrom.deploy.frozen import FrozenModel
-from co_nystrom.deploy.graph import Graph, Tokens
+from co_nystrom.deploy.frozen.freezing import freeze
+from co_nystrom.deploy.frozen.graph import Graph, Tokens
+from co_nystrom.deploy.frozen.rules import NoLowering, lowering_rule
 from co_nystrom.deploy.onnx import ExportError, OnnxStream, export_onnx
-from co_nystrom.deploy.rules import NoLowering, lowering_rule
-from co_nystrom.deploy.state import reset_streams, restore, snapshot
-from co_nystrom.deploy.state_file import StateFileError, load_state, save_state
+from co_nystrom.deploy.state.file import StateFileError, load_state, save_state
+from co_nystrom.deploy.state.snapshots import reset_streams, restore, snapshot
 from co_nystrom.deploy.warm import warm_up
 
 __all__ = [

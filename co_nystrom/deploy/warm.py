@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from co_nystrom import arguments
-from co_nystrom.deploy.layer_state import StreamingLayer
-from co_nystrom.deploy.walk import layers_of, walk
+from co_nystrom.deploy.state.layers import StreamingLayer
+from co_nystrom.deploy.state.walk import layers_of, walk
 from co_nystrom.modules.modes import evaluating
 
 __all__ = ["warm_up"]

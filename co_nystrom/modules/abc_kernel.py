@@ -4,8 +4,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from co_nystrom.controls.pooled import ACTIVATIONS, MLPControl
-from co_nystrom.kernels import abc, pooling, window
+from co_nystrom.kernels import attention as window
+from co_nystrom.kernels import pooling
 from co_nystrom.kernels.jit import scratch
+from co_nystrom.modules.abc import kernel as abc
 from co_nystrom.modules.base import State
 from co_nystrom.modules.native import Kernel, views
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from co_nystrom.arguments import FixedOptions
 from co_nystrom.functional.capture import dot_product_attention
 from co_nystrom.functional.precision import full_precision, widen
-from co_nystrom.functional.segments import Slots, attend_cached
+from co_nystrom.modules.recurrent.segments import Slots, attend_cached
 
 
 class SegmentAttention(FixedOptions, nn.Module):

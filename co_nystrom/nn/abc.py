@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from co_nystrom.controls import Control
+from co_nystrom.controls import memory as abc
 from co_nystrom.controls.base import Chunk
 from co_nystrom.controls.choice import resolve
-from co_nystrom.functional import abc
 from co_nystrom.functional.precision import full_precision, widen
 from co_nystrom.hooks import derive_weights
 from co_nystrom.nn import call

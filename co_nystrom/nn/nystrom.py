@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from co_nystrom import arguments
 from co_nystrom.arguments import Output
-from co_nystrom.functional import nystrom
-from co_nystrom.functional import saved_landmarks as saved
 from co_nystrom.functional.precision import full_precision, widen
+from co_nystrom.modules.nystrom import functional as nystrom
+from co_nystrom.modules.nystrom import saving as saved
 from co_nystrom.nn.base import DropIn, Source, new_state
 from co_nystrom.nn.call import Form
 

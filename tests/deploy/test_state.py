@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from co_nystrom.deploy.state import restore, snapshot
+from co_nystrom.deploy.state.snapshots import restore, snapshot
 from co_nystrom.deploy.warm import warm_up
 from co_nystrom.modules.native import Binding
 from stream_graphs import GRAPHS, build, run, same_answers, same_state, tokens

@@ -16,9 +16,9 @@ from torch import nn
 
 from abc_zoo import abc
 from co_nystrom import controls, freeze
-from co_nystrom.deploy.caches import read_caches
-from co_nystrom.deploy.state import snapshot
-from co_nystrom.deploy.state_file import StateFileError, load_state, save_state
+from co_nystrom.deploy.state.caches import read_caches
+from co_nystrom.deploy.state.file import StateFileError, load_state, save_state
+from co_nystrom.deploy.state.snapshots import snapshot
 from stream_graphs import (
     GRAPHS,
     PINNED_TOKENS,
@@ -175,7 +175,7 @@ def test_a_save_keeps_a_link_and_the_files_mode(path):
 # It saves one stream, and then stops in the middle of a second save, to be killed there.
 WRITER = """
 import os, signal, sys, torch
-from co_nystrom.deploy.state_file import save_state
+from co_nystrom.deploy.state.file import save_state
 from stream_graphs import build, run
 
 def stall(descriptor):

@@ -10,8 +10,8 @@ from torch import nn
 
 from abc_zoo import abc
 from co_nystrom import controls, freeze, load_state, save_state
-from co_nystrom.deploy import options
-from co_nystrom.deploy.state_file import StateFileError
+from co_nystrom.deploy.state import options
+from co_nystrom.deploy.state.file import StateFileError
 from recurrent_zoo import block
 from user_modules import Smoother
 from zoo import C, H, encoder, window

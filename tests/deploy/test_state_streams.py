@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from co_nystrom import convert
-from co_nystrom.deploy.state import reset_streams, restore, snapshot
+from co_nystrom.deploy.state.snapshots import reset_streams, restore, snapshot
 from co_nystrom.testing.compare import require_close
 from stream_graphs import GRAPHS, build, run, same_answers, same_state, tokens
 from user_modules import Smoother

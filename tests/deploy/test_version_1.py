@@ -15,7 +15,7 @@ from torch import nn
 
 import co_nystrom as ours
 from co_nystrom import controls
-from co_nystrom.deploy.state_file import StateFileError
+from co_nystrom.deploy.state.file import StateFileError
 
 VERSION_1 = Path(__file__).parent / "version_1"
 STEPS, CUT = ((5 * torch.arange(128.0)) % 13 - 6).view(16, 2, 4) / 4, 11

@@ -11,7 +11,7 @@ import pytest
 from rich.console import Console
 
 from co_nystrom.deploy import save_state
-from co_nystrom.deploy.caches import read_caches
+from co_nystrom.deploy.state.caches import read_caches
 from co_nystrom_lightning import UsageError, load
 from co_nystrom_lightning.features.mappings import MappingReader
 from co_nystrom_lightning.pipeline import Pipeline

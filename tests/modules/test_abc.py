@@ -6,7 +6,7 @@ from torch import nn
 
 from abc_zoo import ABC, POOLED, SCHEDULED, WITH_KERNEL, abc
 from co_nystrom import CoWindowAttention, controls
-from co_nystrom.functional import abc as functional
+from co_nystrom.controls import memory as functional
 from co_nystrom.modules.abc import CoABC
 from co_nystrom.testing import check_module, definition
 from co_nystrom.testing.compare import identical, require_close

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from ptflops import get_model_complexity_info
 
 from abc_zoo import abc
-from co_nystrom.functional.landmarks import link
 from co_nystrom.modules.costs import count
+from co_nystrom.modules.nystrom.landmarks import link
 from recurrent_zoo import block
 from zoo import ZOO, C, H, M, N, encoder, nystrom, window
 

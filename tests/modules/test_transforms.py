@@ -10,7 +10,8 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from co_nystrom import CoABC, NSAttention
-from co_nystrom.functional import landmarks, newton_schulz, precision
+from co_nystrom.functional import newton_schulz, precision
+from co_nystrom.modules.nystrom import landmarks
 from co_nystrom.testing.compare import require_close
 from recurrent_zoo import block
 from zoo import ZOO, C, H, M, encoder, nystrom, shaken

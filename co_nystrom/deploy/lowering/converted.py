@@ -2,9 +2,9 @@
 
 from co_nystrom.conversion.adapter import Adapter, AttentionAdapter
 from co_nystrom.conversion.branches import HoldBack
-from co_nystrom.deploy.graph import Graph, Tokens
+from co_nystrom.deploy.frozen.graph import Graph, Tokens
+from co_nystrom.deploy.frozen.rules import NoLowering, lowering_rule
 from co_nystrom.deploy.lowering.host import skip
-from co_nystrom.deploy.rules import NoLowering, lowering_rule
 
 lowering_rule(HoldBack)(skip)
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from co_nystrom.deploy.graph import Graph, Tokens
-from co_nystrom.deploy.rules import NoLowering, lowering_rule
-from co_nystrom.kernels import host
+from co_nystrom.deploy.frozen.graph import Graph, Tokens
+from co_nystrom.deploy.frozen.rules import NoLowering, lowering_rule
+from co_nystrom.host_layers import kernel as host
 from co_nystrom.kernels.jit import kernel
 from co_nystrom.modules import native
 from co_nystrom.modules.cells import lower_gru

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from co_nystrom.controls import WindowControl
 from co_nystrom.controls.base import Chunk
-from co_nystrom.functional.landmarks import Segments, link, similarity, softmax_over
 from co_nystrom.functional.pooling import EMPTY
 from co_nystrom.functional.ring import span, take
 from co_nystrom.modules.base import State
 from co_nystrom.modules.nystrom import CoNystromAttention
+from co_nystrom.modules.nystrom.landmarks import Segments, link, similarity, softmax_over
 from co_nystrom.modules.window import CoWindowAttention
 
 Heads = tuple[Tensor, State]

@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from torch.fx import config as fx_config
 
 from co_nystrom.deploy.atomic import write_atomically
-from co_nystrom.deploy.layer_state import name_of
 from co_nystrom.deploy.onnx import stream
 from co_nystrom.deploy.onnx.folding import Folding
-from co_nystrom.deploy.onnx.step import ExportError, Step
 from co_nystrom.deploy.onnx.stream import NEXT, STREAMS
-from co_nystrom.deploy.state_file import as_json
-from co_nystrom.deploy.walk import walk
+from co_nystrom.deploy.state.file import as_json
+from co_nystrom.deploy.state.layers import name_of
+from co_nystrom.deploy.state.walk import walk
+from co_nystrom.deploy.step import ExportError, Step
 from co_nystrom.modules.modes import evaluating
 
 __all__ = ["export_onnx"]

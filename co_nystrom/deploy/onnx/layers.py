@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from co_nystrom.deploy.layer_state import Layer, StreamingLayer
 from co_nystrom.deploy.onnx import attention, host
 from co_nystrom.deploy.onnx.host import Answer
-from co_nystrom.deploy.walk import standing_in
+from co_nystrom.deploy.state.layers import Layer, StreamingLayer
+from co_nystrom.deploy.state.walk import standing_in
 from co_nystrom.modules.base import State
 from co_nystrom.modules.nystrom import CoNystromAttention
 

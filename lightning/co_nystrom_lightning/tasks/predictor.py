@@ -121,7 +121,7 @@ class Predictor(ABC):
         from safetensors.torch import save
 
         from co_nystrom.deploy import snapshot
-        from co_nystrom.deploy.caches import read_caches
+        from co_nystrom.deploy.state.caches import read_caches
 
         state = b64encode(save(snapshot(self.network))).decode()
         return {"state": state, "caches": read_caches(self.network), "memory": self._memory()}
@@ -130,7 +130,7 @@ class Predictor(ABC):
         from safetensors.torch import load
 
         from co_nystrom.deploy import restore
-        from co_nystrom.deploy.caches import write_caches
+        from co_nystrom.deploy.state.caches import write_caches
 
         restore(self.network, load(b64decode(checkpoint["state"])))
         write_caches(self.network, checkpoint["caches"])
@@ -165,7 +165,7 @@ class Predictor(ABC):
             UsageError: The file is damaged, too new or from another model. Nothing has changed.
         """
         from co_nystrom.deploy import load_state
-        from co_nystrom.deploy.state_file import StateFileError
+        from co_nystrom.deploy.state.file import StateFileError
 
         file = Path(path).expanduser()
         checkpoint, bookmark = self._checkpoint(), self._bookmark()

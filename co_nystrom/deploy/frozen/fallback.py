@@ -1,0 +1,73 @@
+"""Runs a layer that has no rule through torch, between two native stretches."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import continual as co
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from co_nystrom.deploy.frozen.graph import Foreign, Graph, Tokens, Value
+from co_nystrom.modules.calls import with_hooks
+from co_nystrom.modules.copying import independent_copy
+
+
+@contextmanager
+def plainly() -> Iterator[None]:
+    """Set the caller's modes aside: gradients, inference mode, autocast and `co.call_mode`."""
+    outer = co.call_mode.prev  # The host's context is in force while this is set, and can't nest.
+    if outer is not None:
+        co.call_mode.prev = None
+    try:
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        if outer is not None:
+            co.call_mode.prev = outer
+
+
+def through_torch(layer: Any, graph: Graph, x: Value) -> Value:
+    plan, update_state = graph._plan, graph._update_state
+    given = torch.zeros(x.rows.shape, dtype=torch.float32) if isinstance(x, Tokens) else x.example
+    shapes = tuple(getattr(part, "shape", None) for part in tree_leaves(given))
+    example = graph._once((layer, shapes), lambda: _first_output(layer, given))
+    due = np.zeros(1, np.bool_)
+    native = isinstance(example, Tensor) and example.ndim == 2 and example.dtype is torch.float32
+    native = native and len(example) == len(plan.input)
+    out: Any = plan.buffer(example.shape[1]) if native else [None]
+
+    def step() -> None:
+        # The layer may keep its input or change it, so it gets a copy.
+        value = torch.from_numpy(x.rows.copy()) if isinstance(x, Tokens) else x.box[0]
+        with plainly():
+            value = with_hooks(layer, layer.forward_step, value, update_state=update_state[0])
+        due[0] = value is not None
+        if not native:
+            out[0] = value
+        elif value is not None:
+            if value.shape != out.shape:
+                raise ValueError(
+                    f"Expected {type(layer).__name__} to give {out.shape} at every step, but got "
+                    f"{tuple(value.shape)}."
+                )
+            out[...] = value.numpy(force=True)
+
+    plan.guard = x.ready
+    plan.python(step)
+    ready = graph._both(x.ready, due)
+    return Tokens(out, ready) if native else Foreign(out, ready, example)
+
+
+@torch.no_grad()
+def _first_output(layer: Any, x: Any) -> Any:
+    """What a copy of the layer answers once it has warmed up."""
+    twin: Any = independent_copy(layer)
+    output = None
+    for _ in range(0 if x is None else layer.delay + layer.receptive_field + layer.stride[0]):
+        output = with_hooks(twin, twin.forward_step, x)
+        if all(part is not None for part in (output if isinstance(output, list) else [output])):
+            break
+    return output

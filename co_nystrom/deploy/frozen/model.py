@@ -1,0 +1,230 @@
+"""A whole model in one native call per step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch._C import _current_graph_task_id, _is_tracing
+
+from co_nystrom import hooks
+from co_nystrom.deploy.frozen.fallback import plainly
+from co_nystrom.deploy.state.snapshots import restore, snapshot
+from co_nystrom.modules.base import StreamingModule
+from co_nystrom.modules.calls import HookedModule, call_forward, streaming_call, with_hooks
+from co_nystrom.modules.copying import independent_copy
+from co_nystrom.modules.turns import between_steps, lock_of
+
+_FLOAT32 = torch.float32
+
+
+class FrozenModel(HookedModule):
+    """What `freeze` returns. It steps as the model did, for a fixed number of streams.
+
+    It has no parameters, and stays in `eval()` mode.
+
+    Attributes:
+        num_streams: The batch size of every step.
+        weights: `"float32"` or `"int8"`.
+        threads: How many threads share the streams.
+    """
+
+    _model: Any  # Its state is the live one: the kernels change those tensors in place.
+
+    def __init__(self, model: nn.Module, shape: torch.Size, weights: str, threads: int) -> None:
+        from co_nystrom.kernels.packed import Constants
+
+        nn.Module.__init__(self)
+        self.num_streams, self.weights, self.threads = shape[0], weights, threads
+        self.training, self._shape, self._constants = False, shape, Constants(weights == "int8")
+        with torch.inference_mode(False):
+            twin = independent_copy(model).to("cpu", torch.float32).requires_grad_(False).eval()
+            hooks.derive_weights(twin, own=True)
+        for layer in twin.modules():
+            if isinstance(layer, StreamingModule):
+                layer.use_kernel = True
+        # Not a submodule, whose weights would look changeable.
+        object.__setattr__(self, "_model", twin)
+        self._usual = shape, lock_of(self), (*hooks.tables(self), *hooks.GLOBAL_TABLES)
+        try:
+            self.clean_state()
+        except (RuntimeError, ValueError, AssertionError, IndexError) as error:
+            raise ValueError(
+                f"Expected the model to take steps of {tuple(shape)}, but: {error} "
+                "If its steps have another shape, give `step_shape`."
+            ) from error
+
+    def _state_changed(self) -> None:
+        """Bind the kernels afresh, after the state's tensors were replaced."""
+        from co_nystrom.deploy.frozen.program import Program
+
+        for layer in self._model.modules():
+            if isinstance(layer, StreamingModule):
+                layer._binding = None  # Its caches would miss the steps that the program takes.
+        with torch.device("cpu"), plainly():
+            self._program = Program(self._model, self._shape, self._constants, self.threads)
+        self._constants.sweep()  # A derived weight is a new matrix each time.
+
+    @property
+    def torch_layers(self) -> dict[str, str]:
+        """The layers that run through torch, by name, each with the reason."""
+        reasons = self._program.through_torch
+        return {
+            f"{name or 'model'} ({type(layer).__name__})": reasons[layer]
+            for name, layer in self._model.named_modules()
+            if layer in reasons
+        }
+
+    def forward_step(self, input: Tensor, update_state: bool = True) -> Any:
+        """Answer the next token of each stream, or give `None` where the model would."""
+        own = self.__dict__  # Quicker than a module's attributes.
+        shape, lock, own_hooks = own["_usual"]
+        if (
+            type(input) is not Tensor
+            or input.shape != shape
+            or input.dtype is not _FLOAT32
+            or not input.is_cpu
+            or input.is_neg()
+            or not update_state
+            or any(own_hooks)
+            or _is_tracing()
+            or _current_graph_task_id() != -1
+        ):
+            return self._checked_step(input, update_state=update_state)
+        lock.acquire()  # `with` takes twice as long.
+        try:
+            return own["_program"].step(input)
+        finally:
+            lock.release()
+
+    @streaming_call
+    def _checked_step(self, input: Tensor, update_state: bool) -> Any:
+        input = self._checked(input, self._shape)
+        return self._program.step(input) if update_state else self._program.try_step(input)
+
+    @streaming_call
+    def forward_steps(
+        self, input: Tensor, pad_end: bool = False, update_state: bool = True
+    ) -> Tensor | None:
+        """Take a step for each token of a clip: through torch, if the clip needs a gradient."""
+        steps = input.shape[2] if isinstance(input, Tensor) and input.ndim > 2 else 1
+        clip = self._checked(input, (*self._shape[:2], steps, *self._shape[2:]))
+        model, saved = self._model, None if update_state else snapshot(self._model)
+        needs_graph = input.requires_grad and torch.is_grad_enabled()
+        # Only the host's layers have anything to add at the end, and only they know what.
+        pads = pad_end and not isinstance(model, StreamingModule)
+        in_torch = steps > 0 and (pads or needs_graph)
+        try:
+            if in_torch:
+                with plainly(), torch.set_grad_enabled(needs_graph):
+                    given = input if needs_graph else clip
+                    return with_hooks(model, model.forward_steps, given, pad_end=pad_end)
+            outputs = [y for x in clip.unbind(2) if (y := self._program.step(x)) is not None]
+            return torch.stack(outputs, 2) if outputs else None
+        finally:
+            if saved is not None:
+                restore(model, saved)
+            if saved is not None or in_torch:
+                self._state_changed()
+
+    def forward(self, input: Tensor) -> Any:
+        """The model's own `forward`, through torch and in float32, for any number of streams."""
+        # A copy, since the host's positional encoding moves its state in `forward`.
+        with lock_of(self):
+            twin = independent_copy(self._model)
+        return call_forward(twin, input)
+
+    def _forward_step(self, input: Tensor, prev_state: Any = None) -> Any:
+        return self._model._forward_step(input, prev_state)
+
+    def _checked(self, input: Tensor, shape: Sequence[int]) -> Tensor:
+        """The input as a plain tensor, whose numbers are at its address."""
+        if _is_tracing():
+            raise TypeError("A trace would miss a frozen model's native call: use `export_onnx`.")
+        if not isinstance(input, Tensor):
+            raise TypeError(f"The frozen model expected a tensor, but got {type(input).__name__}.")
+        if input.shape != shape:
+            raise ValueError(
+                f"The frozen model expected shape {tuple(shape)}, but got {tuple(input.shape)}. "
+                "`freeze` sets it, by `num_streams` and `step_shape`."
+            )
+        if not input.is_cpu:
+            raise ValueError(f"The frozen model expected input on cpu, but got {input.device}.")
+        if input.dtype is not torch.float32:
+            raise TypeError(f"The frozen model expected torch.float32, but got {input.dtype}.")
+        return torch.from_numpy(input.numpy(force=True))
+
+    @between_steps
+    def get_state(self) -> Any:
+        """A copy of the state: the module's own tuple, or the `snapshot` of a graph."""
+        return self._model.get_state() if self._is_one_module else snapshot(self)
+
+    @between_steps
+    def set_state(self, state: Any) -> None:
+        """Take a copy of what `get_state` gave."""
+        if state is None:
+            return self.clean_state()
+        if self._is_one_module:
+            self._model._check_state(state)
+            state = dict(zip(snapshot(self), state, strict=True))
+        return restore(self, state)
+
+    @between_steps
+    def clean_state(self) -> None:
+        """Start all the streams anew."""
+        with torch.device("cpu"), plainly():
+            for layer in self._model.modules():  # `co.Conditional` does not pass this on.
+                if hasattr(layer, "clean_state"):
+                    layer.clean_state()
+        self._state_changed()
+
+    @property
+    def _is_one_module(self) -> bool:
+        return isinstance(self._model, StreamingModule)
+
+    delay = property(lambda self: self._model.delay)
+    receptive_field = property(lambda self: self._model.receptive_field)
+    stride = property(lambda self: self._model.stride)
+    padding = property(lambda self: self._model.padding)
+    _state_shape = property(lambda self: self._model._state_shape)
+    _dynamic_state_inds = property(lambda self: self._model._dynamic_state_inds)
+
+    @property
+    def unbounded_memory(self) -> bool:
+        return any(
+            isinstance(layer, nn.RNNBase) or getattr(layer, "unbounded_memory", False)
+            for layer in self._model.modules()
+        )
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in `eval()` mode, as a fixed part of a model that trains."""
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        moved = fn(torch.zeros(1, dtype=torch.float32))
+        if moved.dtype is not torch.float32 or not moved.is_cpu:
+            came = f"{moved.dtype} on {moved.device}"
+            raise TypeError(f"A frozen model runs in float32 on the CPU, not in {came}.")
+        return self
+
+    @between_steps
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy, since `multiprocessing` moves the tensors that it sends, from under the kernels.
+        args = independent_copy(self._model), self._shape, self.weights, self.threads
+        return FrozenModel, args, snapshot(self)
+
+    @between_steps
+    def __deepcopy__(self, memo: dict[int, Any]) -> "FrozenModel":
+        twin = FrozenModel(self._model, self._shape, self.weights, self.threads)
+        restore(twin, snapshot(self))
+        return twin
+
+    def __setstate__(self, state: dict[str, Tensor]) -> None:
+        restore(self, state)
+
+    def extra_repr(self) -> str:
+        options = (
+            f"num_streams={self.num_streams}, weights={self.weights!r}, threads={self.threads}"
+        )
+        layers = [f"through torch: {name}: {why}" for name, why in self.torch_layers.items()]
+        return "\n".join([f"{type(self._model).__name__}, {options}", *(layers or ["all native"])])

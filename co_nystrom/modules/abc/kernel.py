@@ -1,0 +1,146 @@
+"""ABC steps with the MLP control, over the whole stream and over a window.
+
+`scores` is W·x, and `activation` is the place of its name in `("exp", "relu", "sigmoid")`. A pair
+is a key and its value, end to end.
+"""
+
+import math
+
+import numpy as np
+
+from co_nystrom.kernels import pooling
+from co_nystrom.kernels.attention import split
+from co_nystrom.kernels.jit import Array, Arrays, inlined, kernel, piece, scratch
+from co_nystrom.kernels.rows import admit, copy, softmax
+from co_nystrom.kernels.simd import (
+    LANES,
+    absolute,
+    exp,
+    lane_sum,
+    load,
+    minimum,
+    single,
+    store,
+)
+from co_nystrom.modules.abc import prefix_kernel as prefix
+
+RELU, SIGMOID = 1, 2
+# The torch form has the same two.
+EMPTY = -1e37  # the logit of a token that writes nothing
+FAINTEST = 1e-20  # the score up to which ReLU gives that
+
+
+def new_work(slots: int, pair: int, size: int | None) -> Arrays:
+    """Scratch space. A window's pools are float64, and so are the shares that go with them."""
+    shares = scratch(slots, dtype=np.float32 if size is None else np.float64)
+    return scratch(pair), scratch(slots), shares, scratch(size or 0, dtype=np.float64)
+
+
+@piece
+def _activate(scores: Array, activation: int) -> None:
+    """Turn scores into the logarithms of their weights, in place."""
+    if activation == RELU:
+        for j in range(len(scores)):
+            scores[j] = math.log(scores[j]) if scores[j] > FAINTEST else EMPTY
+    elif activation == SIGMOID:
+        # min(z, 0) − log(1 + e), with e = exp(−|z|) and log(1 + e) = 2·artanh(e / (2 + e)).
+        for j in range(0, len(scores), LANES):
+            z = load(scores, j)
+            e = exp(0.0 - absolute(z))
+            ratio, series = e / (e + 2.0), single(0)
+            for order in range(13, 0, -2):
+                series = series * ratio * ratio + 2 / order
+            store(scores, j, minimum(z, 0.0) - series * ratio)
+
+
+@inlined
+def _head(qkv: Array, scores: Array, head: int, pair: Array, slots: int) -> tuple[Array, Array]:
+    """Fill in one head's pair, and give its query and its scores."""
+    width = len(pair) // 2
+    q, k, v = split(qkv, head, width)
+    copy(pair[:width], k)
+    copy(pair[width:], v)
+    return q, scores[head * slots : (head + 1) * slots]
+
+
+@inlined
+def _answer(out: Array, q: Array, sums: Array, shares: Array, mix: Array) -> None:
+    """Attend to slots whose pairs are `shares[j] · sums[j]`. A share of 0 marks an empty one."""
+    width, scale = len(q), np.float32(1 / math.sqrt(len(q)))
+    for j in range(0, len(mix), 2):  # Two at a time, so that neither waits for its own sum.
+        other = min(j + 1, len(mix) - 1)
+        first, second = sums[j], sums[other]
+        a, b = load(first, 0) * load(q, 0), load(second, 0) * load(q, 0)
+        for i in range(LANES, width, LANES):  # Past its end, q reads as zeros.
+            a += load(first, i) * load(q, i)
+            b += load(second, i) * load(q, i)
+        mix[j], mix[other] = lane_sum(a) * shares[j], lane_sum(b) * shares[other]
+    for j in range(len(mix)):
+        mix[j] = mix[j] * scale if shares[j] > 0 else EMPTY
+    softmax(mix)
+    for j in range(0, len(mix), LANES):
+        store(shares, j, load(shares, j) * load(mix, j))
+    for i in range(0, width, LANES):
+        total = load(sums[0], width + i) * shares[0]
+        for j in range(1, len(mix)):
+            total += load(sums[j], width + i) * shares[j]
+        store(out, i, total)
+
+
+@kernel
+def prefix_steps(
+    out: Array, x: Array, qkv: Array, scores: Array, state: Arrays, work: Arrays, activation: int
+) -> None:
+    """`state` is the positions and then a `Prefix`."""
+    positions, shifts, totals, sums, total_remainders, sums_remainders = state
+    streams, heads, slots = totals.shape
+    pair, mix, shares, _ = work
+    width = len(pair) // 2
+    for row in range(len(x)):
+        if not (admit(x[row], qkv[row], out[row]) and admit(x[row], scores[row], out[row])):
+            continue
+        b = row // (len(x) // streams)
+        _activate(scores[row], activation)
+        for h in range(heads):
+            q, logits = _head(qkv[row], scores[row], h, pair, slots)
+            total = totals[b, h]
+            pool = shifts[b, h], total, sums[b, h], total_remainders[b, h], sums_remainders[b, h]
+            prefix.weigh(pool, logits)
+            prefix.add(pool, logits, pair)
+            for j in range(slots):
+                shares[j] = np.float32(1) / total[j] if total[j] > 0 else np.float32(0)
+            _answer(out[row][h * width : (h + 1) * width], q, sums[b, h], shares, mix)
+        positions[b] += 1
+
+
+@kernel
+def windowed_steps(
+    out: Array,
+    x: Array,
+    qkv: Array,
+    scores: Array,
+    state: Arrays,
+    cache: Arrays,
+    work: Arrays,
+    activation: int,
+) -> None:
+    """`state` is the positions and the rings of logits and of pairs, and `cache` their pools."""
+    positions, ring_logits, ring_pairs = state
+    streams, heads, _, slots = ring_logits.shape
+    pair, mix, shares, spare = work
+    width = len(pair) // 2
+    for row in range(len(x)):
+        if not (admit(x[row], qkv[row], out[row]) and admit(x[row], scores[row], out[row])):
+            continue
+        b = row // (len(x) // streams)
+        _activate(scores[row], activation)
+        for h in range(heads):
+            q, logits = _head(qkv[row], scores[row], h, pair, slots)
+            sums, ledger = cache[0][b, h], cache[1][b, h]
+            rings = ring_logits[b, h], ring_pairs[b, h]
+            pooling.push(sums, ledger, *rings, positions[b], logits, pair, spare)
+            for j in range(slots):
+                filled = ledger[pooling.SHIFT, j] > prefix.LOWEST
+                shares[j] = 1 / ledger[pooling.TOTAL, j] if filled else 0
+            _answer(out[row][h * width : (h + 1) * width], q, sums, shares, mix)
+        positions[b] += 1

@@ -1,0 +1,108 @@
+"""Binds the Nyström kernels to a module."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from co_nystrom.functional.ring import extend
+from co_nystrom.kernels.jit import scratch
+from co_nystrom.kernels.plan import Plan
+from co_nystrom.modules import native
+from co_nystrom.modules.base import State
+from co_nystrom.modules.native import Array, Kernel, view, views
+from co_nystrom.modules.nystrom import kernel as nystrom
+from co_nystrom.modules.nystrom import retroactive_kernel as retroactive
+from co_nystrom.modules.nystrom.functional import centred_conv
+from co_nystrom.modules.nystrom.landmarks import similarity
+
+if TYPE_CHECKING:
+    from co_nystrom.modules.nystrom import CoNystromAttention
+
+
+def bind(module: "CoNystromAttention", state: State) -> Kernel:
+    heads, size, slots = module.num_heads, module.sequence_len, module.num_landmarks
+    landmarks, arrays, streams = module._landmarks(), views(state), len(state[0])
+    fixed = landmarks is not None
+    cache = nystrom.new_cache(streams, heads, size, slots, module.head_dim, fixed)
+    taps = np.zeros((heads, 0), np.float32)
+    if module.conv_weight is not None and not module._retroactive:
+        taps = view(module.conv_weight)
+
+    work, iterations = nystrom.new_work(size, slots), module.pinv_iterations
+    weights = module.in_proj_weight, module.in_proj_bias
+
+    def project(plan: Plan, x: Array) -> Array:
+        if landmarks is None:
+            return native.linear(plan, x, *weights)
+        inverting = *cache[2:], views(landmarks), work[0], iterations
+        native.follow_weights(plan, nystrom.follow_landmarks, *inverting)
+        if plan.constants is not None and slots <= module.head_dim:
+            folded = plan.constants.once(module, lambda: _fold(*weights, landmarks))
+            return native.linear(plan, x, *folded)
+        rows, qkv = plan.buffer(2 * heads * slots + x.shape[1]), native.linear(plan, x, *weights)
+        plan.native(nystrom.landmark_logits, rows, qkv, views(landmarks))
+        return rows
+
+    steps = nystrom.fixed_steps if fixed else nystrom.continual_steps
+    args = (arrays, cache, work, taps) if fixed else (arrays, cache, work, taps, iterations)
+    if not module._retroactive:
+        return Kernel(module._between_projections(steps, *args, project=project), arrays + cache)
+
+    summary = scratch(streams, heads, slots, module.head_dim)
+    shares = scratch(streams, heads, slots, size)
+    answer = _window_reader(module, torch.from_numpy(summary), torch.from_numpy(shares), state)
+
+    def lower(plan: Plan, x: Array) -> Array:
+        newest = plan.buffer(module.embed_dim)
+        plan.native(steps, newest, x, project(plan, x), *args)
+        plan.native(retroactive.summarize, summary, *cache[:3])
+        key_landmarks = np.zeros((streams, heads, 0, 0), np.float32) if fixed else arrays[5]
+        plan.native(retroactive.window_shares, shares, arrays[0], arrays[1], key_landmarks)
+        return newest
+
+    def read(newest: Array) -> Tensor:
+        out = answer()
+        out.numpy()[(arrays[0] < size) | np.isnan(newest[:, 0])] = np.nan
+        return out
+
+    return Kernel(lower, arrays + cache, read)
+
+
+@torch.no_grad()
+def _fold(
+    weight: Tensor, bias: Tensor | None, landmarks: tuple[Tensor, Tensor]
+) -> tuple[Tensor, Tensor]:
+    """One projection, from a token straight to its logits over the landmarks and its value."""
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    affine = torch.cat([weight, bias[:, None]], 1).double()
+    q, k, v = affine.unflatten(0, (3, len(landmarks[0]), -1))
+    logits = similarity(landmarks[1].double(), q.mT), similarity(landmarks[0].double(), k.mT)
+    folded = torch.cat([part.flatten(0, 1) for part in (*logits, v)]).float()
+    return folded[:, :-1].contiguous(), folded[:, -1].contiguous()
+
+
+def _window_reader(
+    module: "CoNystromAttention", summary: Tensor, shares: Tensor, state: State
+) -> Callable[[], Tensor]:
+    """Mixes the summary, `(B, H, m, d)`, by the shares, `(B, H, m, n)`, into `(B, C, n)`."""
+    heads, slots, width = summary.shape[1:]
+    weight, bias, conv = module.out_proj.weight.detach(), module.out_proj.bias, module.conv_weight
+    offset = torch.from_numpy(native.view_bias(bias, len(weight)))[:, None]
+    by_head = weight.unflatten(1, (heads, width)).permute(1, 2, 0)
+    weight, flat_shares = weight.expand(len(summary), -1, -1), shares.flatten(1, 2)
+
+    def project_first() -> Tensor:
+        return torch.baddbmm(offset, (summary @ by_head).flatten(1, 2).mT, flat_shares)
+
+    def mix_first() -> Tensor:
+        answers = summary.mT @ shares
+        if conv is not None:
+            values = extend(state[3], state[3][:, :, :0], state[0])
+            answers += centred_conv(values, conv).mT
+        return torch.baddbmm(offset, weight, answers.flatten(1, 2))
+
+    # Projecting the summary's H·m rows is less work than projecting n answers.
+    return project_first if conv is None and slots < width else mix_first

@@ -1,0 +1,163 @@
+"""Continual Nyström attention."""
+
+import torch
+from torch import Tensor, nn
+
+from co_nystrom import arguments
+from co_nystrom.arguments import Output
+from co_nystrom.functional.precision import full_precision, widen
+from co_nystrom.functional.ring import ceil_div
+from co_nystrom.modules.base import State
+from co_nystrom.modules.native import Kernel
+from co_nystrom.modules.nystrom import functional as nystrom
+from co_nystrom.modules.nystrom.fixing import LandmarkAttention
+from co_nystrom.modules.nystrom.functional import ContinualState, FixedState
+
+
+class CoNystromAttention(LandmarkAttention):
+    """Attention over the last n tokens through m landmarks, at a cost per step that ignores n.
+
+    Per head, with landmarks Q̃ and K̃, and the window's keys K and values V:
+
+        y = softmax(s·q·K̃ᵀ) · pinv(softmax(s·Q̃·K̃ᵀ)) · softmax(s·Q̃·Kᵀ) · V
+
+    As constructed, the landmarks are *continual*: the means of q and of k over the last m
+    segments of the stream. `fix_landmarks` replaces them with constants. See Carreto Picón et
+    al., *Continual Low-Rank Scaled Dot-product Attention*, arXiv 2412.03214.
+
+    Args:
+        embed_dim: Channels, C.
+        num_heads: Heads, H, which must divide C.
+        sequence_len: The window, n.
+        num_landmarks: Landmarks, m, from 1 to n.
+        output: `"single"` answers the newest token. `"retroactive"` answers the whole window at
+            every step, and its `forward` is bidirectional.
+        pinv_iterations: Rounds of the iterative pseudo-inverse. `None` takes the exact one, which
+            jumps near a singular matrix, so it has no float32 tolerance and no kernel.
+        conv_kernel_size: Taps, at most n, of Nyströmformer's convolution of each head's values.
+            It is causal for `"single"`, and centred, so odd, for `"retroactive"`.
+        newton_schulz: Newton–Schulz iterations on each head's last n outputs, as in `NSAttention`.
+        bias: Whether the projections have biases.
+        dropout: Of a query's weights over the landmarks, in training.
+        device: Of the parameters.
+        dtype: Of the parameters.
+
+    Examples:
+        >>> attention = CoNystromAttention(16, 2, sequence_len=32, num_landmarks=4).eval()
+        >>> clip = torch.randn(1, 16, 50)
+        >>> steps = [attention.forward_step(token) for token in clip.unbind(2)]
+        >>> torch.allclose(torch.stack(steps, 2), attention(clip), atol=1e-4)
+        True
+    """
+
+    sequence_len: int
+    conv_weight: nn.Parameter | None
+    _fixed_options = (*LandmarkAttention._fixed_options, "num_landmarks", "conv_kernel_size")
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        sequence_len: int,
+        num_landmarks: int,
+        *,
+        output: Output = "single",
+        pinv_iterations: int | None = 6,
+        conv_kernel_size: int | None = None,
+        newton_schulz: int = 0,
+        bias: bool = True,
+        dropout: float = 0.0,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(
+            embed_dim, num_heads, sequence_len, output, bias, dropout, newton_schulz, device, dtype
+        )
+        window = ("sequence_len", self.sequence_len)
+        self.num_landmarks = arguments.at_most("num_landmarks", num_landmarks, *window)
+        if pinv_iterations is not None:
+            pinv_iterations = arguments.whole("pinv_iterations", pinv_iterations, least=0)
+        self.pinv_iterations = pinv_iterations
+        self._keep(None)
+
+        self.conv_kernel_size = conv_kernel_size
+        self.register_parameter("conv_weight", None)
+        if conv_kernel_size is not None:
+            taps = arguments.at_most("conv_kernel_size", conv_kernel_size, *window)
+            if self._retroactive and taps % 2 == 0:
+                raise ValueError(f"Expected an odd `conv_kernel_size` to centre, but got {taps}.")
+            self.conv_weight = nn.Parameter(self.in_proj_weight.new_empty(self.num_heads, taps))
+            self._reset_conv()
+
+    def reset_parameters(self) -> None:
+        """Draw new weights. Fixed landmarks stay as they are."""
+        super().reset_parameters()
+        self._reset_conv()
+
+    def _reset_conv(self) -> None:
+        if self.conv_weight is not None:
+            bound = self.conv_weight.shape[1] ** -0.5
+            nn.init.uniform_(self.conv_weight, -bound, bound)
+
+    @property
+    def _reach(self) -> int:
+        """n + ⌈n/m⌉ − 1, because a continual landmark can be older than the window."""
+        return self.sequence_len + ceil_div(self.sequence_len, self.num_landmarks) - 1
+
+    def attention_weights(self) -> Tensor:
+        """The newest query's weights over the window, `(B, H, n)`, oldest first.
+
+        Places that no token has reached yet get 0, and the convolution and Newton–Schulz are left
+        out. The weights are an approximation: some may be negative, and they needn't sum to 1.
+        """
+        if self._state is None:
+            raise ValueError(
+                "Expected a stream, but the state is clean: call `forward_step` first."
+            )
+        landmarks, own = self._landmarks(), self._state[: 1 + len(self._state_shapes())]
+        state = ContinualState(*own) if landmarks is None else FixedState(*own)
+        with torch.no_grad(), full_precision(state.values):
+            return nystrom.newest_weights(state, landmarks, self.pinv_iterations)
+
+    def _landmarks(self) -> tuple[Tensor, Tensor] | None:
+        self._guard_kind()
+        if self.query_landmarks is None or self.key_landmarks is None:
+            return None
+        return widen(self.query_landmarks), widen(self.key_landmarks)
+
+    def _options(self) -> nystrom.Options:
+        conv = None if self.conv_weight is None else widen(self.conv_weight)
+        return nystrom.Options(self._retroactive, self.pinv_iterations, self._dropout, conv)
+
+    def _state_shapes(self) -> list[tuple[int, ...]]:
+        heads, m, d = self.num_heads, self.num_landmarks, self.head_dim
+        if self.key_landmarks is not None:
+            return [self._ring(m, of_queries=True), self._ring(m), self._ring(d)]
+        rings = [self._ring(d, of_queries=True), self._ring(d), self._ring(d)]
+        return [*rings, (heads, m, d), (heads, m, d), (heads, d), (heads, d)]
+
+    def _attend(
+        self, q: Tensor, k: Tensor, v: Tensor, count: Tensor, state: State
+    ) -> tuple[Tensor, State]:
+        landmarks = self._landmarks()
+        if landmarks is None:
+            return nystrom.continual_steps(q, k, v, count, ContinualState(*state), self._options())
+        return nystrom.fixed_steps(q, k, v, count, FixedState(*state), landmarks, self._options())
+
+    def _attend_clip(self, q: Tensor, k: Tensor, v: Tensor, count: Tensor) -> Tensor:
+        landmarks = self._landmarks() or self.num_landmarks
+        return nystrom.nystrom_clip(q, k, v, count, landmarks, self._options())
+
+    def _has_kernel(self) -> bool:
+        return super()._has_kernel() and self.pinv_iterations is not None
+
+    def _kernel(self, state: State) -> Kernel:
+        from co_nystrom.modules.nystrom.binding import bind
+
+        return bind(self, state)
+
+    def extra_repr(self) -> str:
+        kind = "continual" if self.key_landmarks is None else "fixed"
+        kind = "trainable" if "key_landmarks" in self._parameters else kind
+        conv = "" if self.conv_weight is None else f", conv_kernel_size={self.conv_kernel_size}"
+        return f"{super().extra_repr()}, num_landmarks={self.num_landmarks} ({kind}){conv}"

@@ -1,0 +1,84 @@
+"""Exact sliding-window attention."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from co_nystrom.arguments import Output
+from co_nystrom.functional.window import WindowState, exact_clip, window_steps
+from co_nystrom.modules.attention import StreamingAttention
+from co_nystrom.modules.base import State
+from co_nystrom.modules.native import Kernel, views
+
+
+class CoWindowAttention(StreamingAttention):
+    """Exact attention over the last n tokens: the baseline for every other mechanism.
+
+    A causal step costs O(n·C) beside the projections. A retroactive step attends afresh within
+    the window, in O(n²·C), through torch.
+
+    Args:
+        embed_dim: Channels, C.
+        num_heads: Heads, H, which must divide C.
+        sequence_len: The window, n.
+        output: `"single"` answers the newest token. `"retroactive"` answers the whole window at
+            every step, and its `forward` is bidirectional.
+        newton_schulz: Newton–Schulz iterations on each head's last n outputs, as in `NSAttention`.
+        bias: Whether the projections have biases.
+        dropout: Of the attention weights, in training.
+        device: Of the parameters.
+        dtype: Of the parameters.
+
+    Examples:
+        >>> attention = CoWindowAttention(16, 2, sequence_len=8).eval()
+        >>> attention.forward_step(torch.randn(1, 16)).shape
+        torch.Size([1, 16])
+    """
+
+    sequence_len: int
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        sequence_len: int,
+        *,
+        output: Output = "single",
+        newton_schulz: int = 0,
+        bias: bool = True,
+        dropout: float = 0.0,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(
+            embed_dim, num_heads, sequence_len, output, bias, dropout, newton_schulz, device, dtype
+        )
+
+    def _state_shapes(self) -> list[tuple[int, ...]]:
+        ring = self._ring(self.head_dim)
+        return [self._ring(self.head_dim, of_queries=True), ring, ring]
+
+    def _attend(
+        self, q: Tensor, k: Tensor, v: Tensor, count: Tensor, state: State
+    ) -> tuple[Tensor, State]:
+        return window_steps(
+            q,
+            k,
+            v,
+            count,
+            WindowState(*state),
+            retroactive=self._retroactive,
+            dropout=self._dropout,
+        )
+
+    def _attend_clip(self, q: Tensor, k: Tensor, v: Tensor, count: Tensor) -> Tensor:
+        return exact_clip(q, k, v, count, self._dropout)
+
+    def _has_kernel(self) -> bool:
+        return super()._has_kernel() and not self._retroactive
+
+    def _kernel(self, state: State) -> Kernel:
+        from co_nystrom.kernels import attention as window
+
+        arrays, work = views(state), np.empty(self.sequence_len, np.float32)
+        return Kernel(self._between_projections(window.window_steps, arrays, work), arrays)
