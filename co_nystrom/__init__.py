@@ -25,9 +25,10 @@ from co_nystrom.deploy import (
     warm_up,
 )
 from co_nystrom.modules.abc import CoABC
-from co_nystrom.modules.base import StepCost, StreamingModule
+from co_nystrom.modules.base import StreamingModule
 from co_nystrom.modules.conv import CoCausalConv
 from co_nystrom.modules.copying import mend_host as _mend_host
+from co_nystrom.modules.costs import StepCost
 from co_nystrom.modules.costs import register_with_ptflops as _register_with_ptflops
 from co_nystrom.modules.diagnostics import gram_spectrum, ns_diagnostics
 from co_nystrom.modules.encoder import CoEncoder
@@ -69,15 +70,7 @@ __all__ = [
 ]
 
 _mend_host()
-for _module in (
-    CoABC,
-    CoCausalConv,
-    CoCompactRecurrentBlock,
-    CoEncoder,
-    CoNystromAttention,
-    CoPositionalEncoding,
-    CoWindowAttention,
-    NSAttention,
-):
-    setattr(_continual, _module.__name__, _module)
-    _register_with_ptflops(_module)
+for _module in map(globals().get, __all__):
+    if isinstance(_module, type) and StreamingModule in _module.__mro__[1:]:
+        setattr(_continual, _module.__name__, _module)
+        _register_with_ptflops(_module)

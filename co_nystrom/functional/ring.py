@@ -1,10 +1,13 @@
 """Windows kept as rings, with a position per stream: token t lives in place t mod n."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from co_nystrom.functional.capture import fixed
+from co_nystrom.functional.pooling import EMPTY
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -57,3 +60,23 @@ def even_length(steps: int, limit: int) -> int:
     """The block length, at most `limit`, that cuts `steps` into the fewest and most even blocks."""
     steps = fixed(steps)
     return ceil_div(steps, ceil_div(steps, fixed(limit)))
+
+
+def written(
+    rings: Sequence[Tensor], tokens: Sequence[Tensor], position: Tensor, count: Tensor
+) -> list[Tensor]:
+    """The rings with each stream's token in its place, unless that is missing."""
+    real, after = (count > 0)[:, None, None, None], []
+    for ring, token in zip(rings, tokens, strict=True):
+        if ring.shape[2] == 1:
+            after.append(torch.where(real, token, ring))
+        else:
+            place = (position % ring.shape[2])[:, None, None, None].expand_as(token)
+            after.append(ring.scatter(2, place, torch.where(real, token, ring.gather(2, place))))
+    return after
+
+
+def absent(position: Tensor, size: int) -> Tensor:
+    """What the logits of the places that no token has reached must add, `(B, 1, 1, n)`."""
+    places = torch.arange(size, device=position.device)
+    return torch.where(places > position[:, None, None, None], EMPTY, 0.0)

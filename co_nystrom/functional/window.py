@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from co_nystrom.functional.capture import dot_product_attention
-from co_nystrom.functional.ring import arrived, blocks, even_length, extend, rewind
+from co_nystrom.functional.ring import absent, arrived, blocks, even_length, extend, rewind
 
 
 class WindowState(NamedTuple):
@@ -35,8 +35,8 @@ def causal_window(
     age = torch.arange(length, device=q.device)[:, None] - torch.arange(
         -size, length, device=q.device
     )
-    absent = blocks((~arrived(position, size, steps))[..., None], length, size).mT
-    mask = (age >= 0) & (age < size) & ~absent
+    early = blocks((~arrived(position, size, steps))[..., None], length, size).mT
+    mask = (age >= 0) & (age < size) & ~early
     k, v = blocks(keys, length, size), blocks(values, length, size)
     return attend(blocks(q, length), k, v, mask, dropout).flatten(2, 3)[:, :, :steps]
 
@@ -68,7 +68,7 @@ def window_steps(
     return out, WindowState(position + count, *rings)
 
 
-def exact_clip(q: Tensor, k: Tensor, v: Tensor, count: Tensor, dropout: float) -> Tensor:
-    """Bidirectional attention over each stream's first `count` keys."""
-    real = torch.arange(k.shape[2], device=k.device) < count.clamp(min=1)[:, None]
-    return dot_product_attention(q, k, v, real[:, None, None], dropout)
+def ring_weights(queries: Tensor, keys: Tensor, position: Tensor) -> Tensor:
+    """Over a ring of keys as it lies, whose order plays no part for a single token."""
+    logits = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+    return (logits + absent(position, keys.shape[2])).softmax(-1)

@@ -10,11 +10,6 @@ from co_nystrom.kernels.jit import Array, kernel, piece
 from co_nystrom.kernels.rows import add_scaled, copy
 
 
-@kernel
-def both(out: Array, a: Array, b: Array) -> None:
-    out[0] = a[0] and b[0]
-
-
 @piece
 def _tick(phase: Array, stride: int) -> bool:
     """Count a step, and say whether it has an output. `phase` is negative while warming up."""

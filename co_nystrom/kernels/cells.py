@@ -3,7 +3,8 @@
 import numpy as np
 
 from co_nystrom.kernels.dense import matvec
-from co_nystrom.kernels.jit import Array, Arrays, kernel, piece, scratch
+from co_nystrom.kernels.jit import Array, Arrays, kernel, piece
+from co_nystrom.kernels.plan import scratch
 from co_nystrom.kernels.rows import add_scaled, catch_up, copy, fill, is_missing
 from co_nystrom.kernels.simd import LANES, exp, load, store
 

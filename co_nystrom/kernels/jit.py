@@ -1,9 +1,11 @@
 """How kernels are compiled, cached and given their arguments."""
 
 import ast
+import sys
 import types
 from collections.abc import Callable
 from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -46,14 +48,15 @@ class kernel:
 
     def prepare(self, args: tuple[Any, ...]) -> tuple[int, Array]:
         """The C function's address, and its record of `args`, which must be kept alive."""
-        record, kind = np.array(_words(args), np.int64), numba.typeof(args)
+        record, kind = np.array(words(args), np.int64), numba.typeof(args)
         if kind not in self._compiled:
             # The kernel is a global of this copy, since Numba can't cache a closure over it.
             scope = {"__name__": __name__, "_target": self._function}
             caller = types.FunctionType(_call_target.__code__, scope)
             compiled = CFunc(caller, ((numba.types.CPointer(kind),), numba.void), {}, _OPTIONS)
             # Two processes that add different signatures to one cache entry can mix them up.
-            _cached(compiled, f"{self._name}_{digest(str(kind).encode())}").compile()
+            name = self._name and f"{self._name}_{digest(str(kind).encode())}"
+            _cached(compiled, name).compile()
             self._compiled[kind] = compiled
         return self._compiled[kind].address, record
 
@@ -65,36 +68,54 @@ def _call_target(record: Any) -> None:
     _target(*record[0])
 
 
-def _cache_name(function: Callable[..., Any]) -> str:
+def _cache_name(function: Callable[..., Any]) -> str | None:
     """Numba notices a change to a function's own file, but not to the files that it calls into."""
-    sources = sorted(_sources(Path(function.__code__.co_filename)))
-    return f"{function.__name__}_{digest(b''.join(sources))}"
+    if not Path(function.__code__.co_filename).is_file():  # Nothing would show that it changed.
+        return None
+    sources: dict[str, bytes] = {}
+    _gather(function.__code__.co_filename, function.__globals__.get("__package__") or "", sources)
+    return f"{function.__name__}_{digest(b''.join(sorted(sources.values())))}"
+
+
+def _gather(path: str, package: str, sources: dict[str, bytes]) -> None:
+    """A file, and those that it imports from its own project or from this one, directly or not."""
+    sources[path], names = _imports(path, package)
+    for name in names:
+        module = sys.modules.get(name)
+        ours = name.partition(".")[0] in ("co_nystrom", package.partition(".")[0])
+        file = getattr(module, "__file__", None) or ""
+        if (
+            ours
+            and file not in sources
+            and file.endswith(".py")
+            and not hasattr(module, "__path__")
+        ):
+            _gather(file, getattr(module, "__package__", ""), sources)
 
 
 @cache
-def _sources(path: Path) -> frozenset[bytes]:
-    """A file's text, and that of the files in this package that it imports, directly or not."""
-    if not path.is_file():
-        return frozenset()
-    text, names = path.read_bytes(), []
+def _imports(path: str, package: str) -> tuple[bytes, list[str]]:
+    text, names = Path(path).read_bytes(), []
     for node in ast.parse(text).body:
-        if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith(__package__):
-            names += [node.module.rpartition(".")[2], *(alias.name for alias in node.names)]
-    return frozenset([text]).union(*(_sources(Path(__file__).with_stem(name)) for name in names))
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+    return text, names
 
 
-def _cached(lazy: Any, name: str) -> Any:
+def _cached(lazy: Any, name: str | None) -> Any:
     """Give our cache to one of Numba's functions that has not been compiled yet."""
-    if function := getattr(lazy, "__wrapped__", None):  # NUMBA_DISABLE_JIT leaves it unwrapped.
+    function = getattr(lazy, "__wrapped__", None)  # NUMBA_DISABLE_JIT leaves it unwrapped.
+    if function and name:
         function.__qualname__ = name
         lazy._cache = cache_of(function)
     return lazy
 
 
-def _words(value: Any) -> list[int]:
+def words(value: Any) -> list[int]:
     """A value as Numba lays it out in memory, in 64-bit words."""
     if isinstance(value, tuple):
-        return [word for item in value for word in _words(item)]
+        return [word for item in value for word in words(item)]
     if isinstance(value, np.ndarray) and value.flags.c_contiguous:
         # Numba's `arystruct_t`: two owners, which we leave out, and then the buffer.
         return [0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
@@ -103,11 +124,3 @@ def _words(value: Any) -> list[int]:
     if type(value) is int:
         return [value]
     raise TypeError(f"Expected contiguous arrays, ints and floats, but got {value!r:.60}.")
-
-
-def scratch(*shape: int, dtype: type = np.float32) -> Array:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)

@@ -12,7 +12,8 @@ import math
 
 import numpy as np
 
-from co_nystrom.kernels.jit import Array, Arrays, kernel, piece, scratch
+from co_nystrom.kernels.jit import Array, Arrays, kernel, piece
+from co_nystrom.kernels.plan import scratch
 from co_nystrom.kernels.rows import copy, dot, is_missing
 from co_nystrom.kernels.simd import LANES, double, lane_sum, load, single, store
 

@@ -4,44 +4,16 @@ A matrix is cut into panels of 16 outputs. A panel holds one vector of weights p
 product reads memory straight through and never sums across a vector's lanes.
 """
 
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from co_nystrom.kernels.jit import Array, Arrays, inlined, kernel, scratch
+from co_nystrom.kernels.jit import Array, Arrays, inlined, kernel
+from co_nystrom.kernels.plan import scratch
 from co_nystrom.kernels.simd import LANES, load, load_whole, prefetch, single, store
-
-T = TypeVar("T")
 
 _BLOCK = 6  # tokens that share a read of the weights: their sums fill AVX2's 16 registers
 _AHEAD = 4096  # bytes
-
-
-class Constants:
-    """What is made from a frozen model's weights, once for all of its plans."""
-
-    def __init__(self, int8: bool) -> None:
-        self.int8 = int8
-        self._made: dict[Hashable, Any] = {}
-        self._asked: set[Hashable] = set()
-
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        self._asked.add(key)
-        if key not in self._made:
-            self._made[key] = make()
-        return self._made[key]
-
-    def sweep(self) -> None:
-        """Drop what nothing has asked for since the last sweep."""
-        self._made = {key: made for key, made in self._made.items() if key in self._asked}
-        self._asked = set()
-
-    def packed(self, weight: Array) -> Arrays:
-        """A matrix's panels, and the scale of each output."""
-        key = weight.ctypes.data, weight.shape, weight.strides
-        # Holding on to the matrix keeps its address from being used for another.
-        return self.once(key, lambda: (pack(weight, self.int8), weight))[0]
 
 
 def pack(weight: Array, int8: bool) -> Arrays:

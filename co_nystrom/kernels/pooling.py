@@ -13,7 +13,8 @@ A pool is a cache of the ring, and no part of a stream's state. For one head it 
 
 import numpy as np
 
-from co_nystrom.kernels.jit import Array, inlined, piece, scratch
+from co_nystrom.kernels.jit import Array, inlined, piece
+from co_nystrom.kernels.plan import scratch
 from co_nystrom.kernels.rows import magnitude
 from co_nystrom.kernels.simd import LANES, absolute, double, exp, lane_sum, load, single, store
 

@@ -122,3 +122,8 @@ def place(out: Array, x: Array, start: int) -> None:
     """Copy `x` into the channels of `out` from `start` on."""
     for token in range(len(x)):
         copy(out[token][start : start + x.shape[1]], x[token])
+
+
+@kernel
+def both(out: Array, a: Array, b: Array) -> None:
+    out[0] = a[0] and b[0]

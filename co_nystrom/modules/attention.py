@@ -1,7 +1,7 @@
 """What the attention modules share: projections, heads and the two output modes."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import Any, Self, get_args
 
 import torch
 import torch.nn.functional as F
@@ -12,27 +12,20 @@ from co_nystrom.arguments import Output
 from co_nystrom.functional import newton_schulz as ns
 from co_nystrom.functional.missing import real_tokens
 from co_nystrom.functional.precision import full_precision, saturate, wide_dtype, widen
+from co_nystrom.kernels.plan import Plan
 from co_nystrom.modules import native
 from co_nystrom.modules.base import State, StreamingModule
+from co_nystrom.modules.costs import Work
 from co_nystrom.modules.layer import is_plain_linear
 from co_nystrom.modules.native import Array, Kernel, Lower
-
-if TYPE_CHECKING:
-    from co_nystrom.kernels.jit import kernel
-    from co_nystrom.kernels.plan import Plan
+from co_nystrom.overrides import outgrew
 
 
 class StreamingAttention(StreamingModule):
     """Multi-head self-attention on a stream, with the parameters of `nn.MultiheadAttention`."""
 
-    # A subclass gives `_state_shapes` and `_attend`, and `_attend_clip` if it can be retroactive.
-    # If it needs the tokens themselves, it overrides `_heads` and `_clip_heads` in their place.
-    # Where its memory is not the window, it overrides `_reach`. Its `_kernel`, if it has one, calls
-    # `_between_projections` and advances the position.
-    #
-    # Each of those sees the subclass's own state alone. Newton–Schulz is all done here, with one
-    # more state tensor at the end, so a subclass leaves `_advance`, `_clip`, `initial_state`,
-    # `receptive_field` and `unbounded_memory` as they are, and its `_has_kernel` asks `super()`.
+    # A subclass gives `_state_shapes` and `_attend`, and may give `_attend_clip`, `_attend_token`
+    # and a `_kernel`. Those see its own state alone: Newton–Schulz adds one more tensor, here.
 
     _fixed_options: tuple[str, ...] = (
         "embed_dim",
@@ -41,8 +34,9 @@ class StreamingAttention(StreamingModule):
         "sequence_len",
         "output",
     )
+    _by_token = False  # whether this is a copy for export, which takes `_attend_token`
     _window_optional = False  # whether `sequence_len` may be `None`
-    _on_heads: "Callable[[Plan, Array, Array], None] | None" = None  # set within `_whole_kernel`
+    _on_heads: Callable[[Plan, Array, Array], None] | None = None  # set within `_whole_kernel`
     # Is shown the heads before and after Newton–Schulz, and which tokens are real.
     _heads_observer: Callable[[Tensor, Tensor, Tensor | None], None] | None = None
 
@@ -170,6 +164,16 @@ class StreamingAttention(StreamingModule):
         """`_advance` between the projections: from `(B, H, T, d)` to `(B, H, T, [n,] d)`."""
         raise NotImplementedError
 
+    def _attend_token(
+        self, q: Tensor, k: Tensor, v: Tensor, count: Tensor, state: State
+    ) -> tuple[Tensor, State]:
+        """Causal `_attend` on one token, in the fewest operations, for an exported step."""
+        return self._attend(q, k, v, count, state)
+
+    def _prepare_export(self) -> None:
+        super()._prepare_export()
+        self._by_token = not (self._retroactive or outgrew(type(self), "_attend_token"))
+
     def _attend_clip(self, q: Tensor, k: Tensor, v: Tensor, count: Tensor) -> Tensor:
         """Bidirectional attention between the projections."""
         raise NotImplementedError
@@ -178,7 +182,8 @@ class StreamingAttention(StreamingModule):
         """`_advance`, as far as the heads' outputs."""
         q, k, v = self._project(x, count)
         with full_precision(x):
-            return self._attend(q, k, v, count, state)
+            attend = self._attend_token if self._by_token else self._attend
+            return attend(q, k, v, count, state)
 
     def _clip_heads(self, x: Tensor, count: Tensor) -> Tensor:
         """A retroactive `_clip`, as far as the heads' outputs."""
@@ -225,36 +230,46 @@ class StreamingAttention(StreamingModule):
     def _has_kernel(self) -> bool:
         most = 0 if self._retroactive else ns.MOST_FOR_FLOAT32
         plain = is_plain_linear(self.out_proj, self.embed_dim, self.embed_dim)
-        return plain and self.newton_schulz <= most
+        return super()._has_kernel() and plain and self.newton_schulz <= most
+
+    def _work(self, own: float, weights: float = 0) -> Work:
+        """A mechanism's own products, with the projections and Newton–Schulz."""
+        channels, d, rounds = self.embed_dim, self.head_dim, self.newton_schulz
+        if rounds:
+            gram = 1 if self.sequence_len is None else 2  # The leaving token is taken out.
+            own += channels * d * (gram + rounds + 1 + (3 * rounds - 1) * d)
+        return Work(4 * channels**2 + weights, own)
 
     def _whole_kernel(self, state: State) -> Kernel:
         if not self._causal_ns:
             return self._kernel(state)
         from co_nystrom.modules.ns_kernel import bind
 
-        self._on_heads, changes = bind(state[0], state[-1], self.newton_schulz)
+        self._on_heads, cache = bind(state[0], state[-1], self.newton_schulz)
         try:
             own = self._kernel(state[:-1])
         finally:
             del self._on_heads
-        return own._replace(changes=own.changes + changes)
+        return Kernel(own.lower, [*own.cache, *cache])
 
     def _between_projections(
         self,
-        steps: "kernel",
+        steps: Any,
         *args: object,
+        work: object,
         also: Tensor | None = None,
         project: Lower | None = None,
     ) -> Lower:
         """The projections, around the kernel `steps(heads, x, qkv, [x @ alsoᵀ,] *args)`.
 
-        `project` makes something else of the tokens, in place of `qkv`.
+        `project` makes something else of the tokens, in place of `qkv`. `work` is the scratch
+        space among `args`.
         """
         weights = self.in_proj_weight, self.in_proj_bias
         out_proj, channels, on_heads = self.out_proj, self.embed_dim, self._on_heads
 
-        def lower(plan: "Plan", x: Array) -> Array:
-            heads = plan.buffer(channels)
+        def lower(plan: Plan, x: Array) -> Array:
+            heads, _ = plan.buffer(channels), plan.work(work)
             qkv = native.linear(plan, x, *weights) if project is None else project(plan, x)
             more = () if also is None else (native.linear(plan, x, also, None),)
             plan.native(steps, heads, x, qkv, *more, *args)

@@ -1,7 +1,7 @@
 """What every streaming module shares: call modes, missing samples, state and the choice of path."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,11 @@ from co_nystrom.arguments import FixedOptions
 from co_nystrom.functional.capture import as_one_node, is_recording
 from co_nystrom.functional.missing import Packing
 from co_nystrom.functional.precision import wide_dtype
+from co_nystrom.kernels.plan import ALL, Streams
 from co_nystrom.modules.calls import HookedModule, streaming_call
-from co_nystrom.modules.checks import check_input, check_state, check_streams
+from co_nystrom.modules.checks import check_input, check_state, check_streams, check_values
+from co_nystrom.modules.costs import StepCost, Work, count_work
+from co_nystrom.modules.modes import evaluating
 from co_nystrom.modules.native import Binding, Kernel
 from co_nystrom.modules.turns import in_turn
 from co_nystrom.modules.watch import obstacle
@@ -22,21 +25,7 @@ from co_nystrom.modules.watch import obstacle
 State = tuple[Tensor, ...]
 
 # What calls set on a module. Any other attribute may be one that its kernel was laid out by.
-_BOOKKEEPING = {"_binding", "_state", "_call_mode", "call_mode", "last_path"}
-
-
-class StepCost(NamedTuple):
-    """What one stream costs, on average, once its window is full.
-
-    Attributes:
-        operations: Multiply–adds in a step's matrix products.
-        attention_operations: Those of them that are not with a weight matrix.
-        state_bytes: The size of the state.
-    """
-
-    operations: int
-    attention_operations: int
-    state_bytes: int
+_BOOKKEEPING = {"_binding", "_idle", "_state", "_call_mode", "call_mode", "last_path"}
 
 
 class StreamingModule(FixedOptions, HookedModule):
@@ -55,6 +44,8 @@ class StreamingModule(FixedOptions, HookedModule):
 
     unbounded_memory = False
     _retroactive = False  # whether a step answers for its whole window again
+    _idle: Binding | None = None  # of the streams before `clean_state`, for as many new ones
+    _beside_weights: tuple[str, ...] = ()  # what it saves that only describes its weights
 
     def __init__(self, channels: int) -> None:
         nn.Module.__init__(self)
@@ -71,7 +62,7 @@ class StreamingModule(FixedOptions, HookedModule):
         changed = name not in vars(self) or vars(self)[name] is not value
         super().__setattr__(name, value)
         if changed:
-            self._binding = None
+            self._binding = self._idle = None
 
     def _state_shapes(self) -> Sequence[tuple[int, ...]]:
         """One stream's float tensors. In the state they follow its int64 position."""
@@ -87,7 +78,7 @@ class StreamingModule(FixedOptions, HookedModule):
 
     def _has_kernel(self) -> bool:
         """Whether there is a kernel for this configuration."""
-        return False
+        return type(self)._kernel is not StreamingModule._kernel
 
     def _kernel(self, state: State) -> Kernel:
         """Bind the native kernel to the weights and to `state`."""
@@ -100,6 +91,21 @@ class StreamingModule(FixedOptions, HookedModule):
     def _kernel_suits(self, streams: int, steps: int) -> bool:
         """Whether the kernel should take a call of this size."""
         return not self._retroactive or steps == 1
+
+    def _kernel_work(self) -> Work | None:
+        """The products in a step of the kernel. `None` has those of the torch form counted."""
+        return None
+
+    def _prepare_export(self) -> None:
+        """Readies a copy to take single pure steps. A `ValueError` says why it can't."""
+        if any(tensor.any() for tensor in self.initial_state(1)):
+            raise ValueError(
+                "Its `initial_state` is not all zeros, as a graph's clean state must be."
+            )
+
+    def _parts(self) -> list["StreamingModule"]:
+        """The modules that keep its state, end to end, if it does not itself."""
+        return []
 
     @property
     def receptive_field(self) -> int:
@@ -117,9 +123,12 @@ class StreamingModule(FixedOptions, HookedModule):
 
     def step_cost(self) -> StepCost:
         """The cost of a step of inference: on the kernel if there is one, and else in torch."""
-        from co_nystrom.modules.costs import step_cost
-
-        return step_cost(self)
+        state, token = self.initial_state(1), self._like().new_zeros(1, self._channels, 1)
+        with evaluating(self.modules()):
+            work = self._kernel_work() if self._has_kernel() else None
+            work = work or count_work(lambda: self._torch_steps(token, state))
+        size = sum(tensor.nbytes for tensor in state)
+        return StepCost(round(work.weights + work.attention), round(work.attention), size)
 
     # Call modes
 
@@ -208,7 +217,7 @@ class StreamingModule(FixedOptions, HookedModule):
         else:
             output = binding.steps(input, update_state)
         if stored is None and not update_state:
-            self._store(None)
+            self._clean()
         return output[:, :, silent:].contiguous() if silent < steps else None
 
     def _torch_steps(self, input: Tensor, state: State) -> tuple[Tensor, State]:
@@ -243,6 +252,7 @@ class StreamingModule(FixedOptions, HookedModule):
         return self._may_leave_torch() and self._has_kernel() and obstacle(self) is None
 
     def _bind(self, streams: int) -> Binding | None:
+        self._wake(streams)
         if self._binding is not None and self._binding.is_current():
             return self._binding
         self._binding = None
@@ -250,9 +260,21 @@ class StreamingModule(FixedOptions, HookedModule):
             self._check_fit(self._stored())
             if self._stored() is None:
                 self._store(self.initial_state(streams))
-            kernel = self._whole_kernel(self._stored() or ())
-            self._binding = Binding(self, kernel, (streams, self._channels))
+            self._binding = Binding(self, self._stored() or ())
         return self._binding
+
+    def _wake(self, streams: int) -> None:
+        """Start new streams on the kernel of those before `clean_state`, if they were as many."""
+        idle, self._idle = self._idle, None
+        if idle is None or len(idle.state[0]) != streams or self._stored() is not None:
+            return
+        for part in self._parts():
+            part._wake(streams)
+        if idle.is_current():
+            self._binding = idle
+            if not self._parts():
+                idle.restart()
+                self._state = idle.state
 
     # State
 
@@ -275,16 +297,19 @@ class StreamingModule(FixedOptions, HookedModule):
     @in_turn
     def set_state(self, state: Sequence[Tensor] | None) -> None:
         """Take a copy of what `get_state` gave, on this module's device."""
-        if state is not None:
-            self._check_state(state)
-            if not all(tensor.isfinite().all() for tensor in state) or (state[0] < 0).any():
-                raise ValueError("Expected a finite state with no negative position.")
-        self._store(state)
+        if state is None:
+            return self._clean()
+        self._check_state(state)
+        check_values(state)
+        if self._binding is not None and len(self._binding.state[0]) == len(state[0]):
+            self._put(state, ALL, len(state[0]))
+        else:
+            self._store(state)
 
     @in_turn
     def clean_state(self) -> None:
         """Forget all streams. The next call may bring any number of them."""
-        self._store(None)
+        self._clean()
 
     @property
     def _state_shape(self) -> int:
@@ -298,10 +323,38 @@ class StreamingModule(FixedOptions, HookedModule):
         """The live state, which the kernel changes in place."""
         return self._state
 
-    def _store(self, state: Sequence[Tensor] | None) -> None:
-        self._binding = None
-        if state is None:
-            self._state = None
+    def _clean(self) -> None:
+        for part in self._parts():
+            part._clean()
+        self._idle, self._binding, self._state = self._binding or self._idle, None, None
+
+    def _split(self, state: Sequence[Tensor]) -> Iterator[tuple["StreamingModule", State]]:
+        """Each of the `_parts`, with its share of a state."""
+        rest = tuple(state)
+        for part in self._parts():
+            size = part._state_shape if part._state is None else len(part._state)
+            yield part, rest[:size]
+            rest = rest[size:]
+
+    def _put(self, state: Sequence[Tensor], streams: Streams, size: int) -> None:
+        """Write a state over some of a batch of `size` streams, in place."""
+        for part, own in self._split(state):
+            part._put(own, streams, size)
+        if self._parts():
+            return
+        if self._state is None:
+            self._store(self.initial_state(size))
+        if self._binding is not None:
+            self._binding.restart(streams)
+        for tensor, new in zip(self._state or (), state, strict=True):
+            tensor[streams] = new.detach().to(tensor)
+
+    def _store(self, state: Sequence[Tensor]) -> None:
+        """Keep a copy, in tensors of its own."""
+        self._binding = self._idle = None
+        for part, own in self._split(state):
+            part._store(own)
+        if self._parts():
             return
         with torch.inference_mode(False):  # or the state would be of no use in later training
             self._state = tuple(
@@ -317,15 +370,15 @@ class StreamingModule(FixedOptions, HookedModule):
     @in_turn
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
-        self._binding = None
-        if self._state is not None:
-            self._store(None if self._state[0].is_meta else self._state)
+        state, self._binding, self._idle, self._state = self._state, None, None, None
+        if state is not None and not state[0].is_meta:
+            self._store(state)
         return self
 
     @in_turn
     def __getstate__(self) -> dict[str, Any]:
         state = None if self._state is None else tuple(tensor.clone() for tensor in self._state)
-        return {**super().__getstate__(), "_state": state, "_binding": None}
+        return {**super().__getstate__(), "_state": state, "_binding": None, "_idle": None}
 
     # Bad input
 

@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from co_nystrom.functional import cells
 from co_nystrom.functional.precision import full_precision, widen
+from co_nystrom.kernels.plan import Plan, scratch
 from co_nystrom.modules import native
 from co_nystrom.modules.native import Array, view
-
-if TYPE_CHECKING:
-    from co_nystrom.kernels.plan import Plan
 
 # From `(B, T, C)` tokens and a `(B, C)` state to the T states that follow, in at least float32.
 Scan = Callable[[Tensor, Tensor], Tensor]
@@ -41,24 +38,23 @@ class GRUCell(nn.GRUCell):
 
         return run
 
-    def lower(self, plan: "Plan", x: Array, hidden: Array) -> Array:
+    def lower(self, plan: Plan, x: Array, hidden: Array) -> Array:
         """`scan`, in a plan. It moves `hidden`, `(B, C)`, on."""
         return lower_gru(
             plan, x, hidden, (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
         )
 
 
-def lower_gru(plan: "Plan", x: Array, hidden: Array, weights: Sequence[Tensor]) -> Array:
+def lower_gru(plan: Plan, x: Array, hidden: Array, weights: Sequence[Tensor]) -> Array:
     """One layer of an `nn.GRU` in a plan, from its two weights and its two biases, if any."""
     from co_nystrom.kernels.cells import gru_steps
-    from co_nystrom.kernels.jit import scratch
 
     weight_ih, weight_hh, *biases = weights
     bias_ih, bias_hh = biases or (None, None)
     out, size = plan.buffer(hidden.shape[1]), len(weight_hh)
     projected = native.linear(plan, x, weight_ih, bias_ih)
     recurrent = view(weight_hh), native.view_bias(bias_hh, size)
-    plan.native(gru_steps, out, x, projected, hidden, recurrent, scratch(size))
+    plan.native(gru_steps, out, x, projected, hidden, recurrent, plan.work(scratch(size)))
     return out
 
 
@@ -121,10 +117,9 @@ class NCGRUCell(nn.Module):
 
         return run
 
-    def lower(self, plan: "Plan", x: Array, hidden: Array) -> Array:
+    def lower(self, plan: Plan, x: Array, hidden: Array) -> Array:
         """`scan`, in a plan. It moves `hidden`, `(B, C)`, on."""
         from co_nystrom.kernels import cells as kernels
-        from co_nystrom.kernels.jit import scratch
 
         channels = len(self.signs)
         out, (rotation, *memo) = plan.buffer(channels), kernels.new_cayley(channels)
@@ -134,7 +129,15 @@ class NCGRUCell(nn.Module):
             *native.views((self.weight_hh, self.bias, self.signs, self.modrelu_bias)),
             rotation,
         )
-        plan.native(kernels.ncgru_steps, out, x, projected, hidden, weights, scratch(4 * channels))
+        plan.native(
+            kernels.ncgru_steps,
+            out,
+            x,
+            projected,
+            hidden,
+            weights,
+            plan.work(scratch(4 * channels)),
+        )
         return out
 
     def extra_repr(self) -> str:

@@ -33,6 +33,11 @@ def check_state(state: Sequence[Tensor], clean: Sequence[Tensor]) -> None:
             raise TypeError(f"Expected a state tensor of {like.dtype}, but got {tensor.dtype}.")
 
 
+def check_values(state: Sequence[Tensor]) -> None:
+    if not all(tensor.isfinite().all() for tensor in state) or (state[0] < 0).any():
+        raise ValueError("Expected a finite state with no negative position.")
+
+
 def check_streams(input: Tensor, state: Sequence[Tensor]) -> None:
     if input.shape[0] != state[0].shape[0]:
         raise ValueError(

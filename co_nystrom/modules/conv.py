@@ -1,18 +1,15 @@
 """A causal convolution over the last tokens."""
 
-from typing import TYPE_CHECKING
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from co_nystrom import arguments
 from co_nystrom.functional.ring import span
+from co_nystrom.kernels.plan import Plan
 from co_nystrom.modules.base import State, StreamingModule
+from co_nystrom.modules.costs import Work
 from co_nystrom.modules.native import Array, Kernel, grouped_linear, view
-
-if TYPE_CHECKING:
-    from co_nystrom.kernels.plan import Plan
 
 # Beyond this many multiplications in a call, torch's grouped convolution makes up for its overhead.
 _KERNEL_WORK = 2**21
@@ -84,8 +81,8 @@ class CoCausalConv(StreamingModule):
         tokens = streams * steps
         return self.groups == 1 or tokens == 1 or tokens * self.weight.numel() <= _KERNEL_WORK
 
-    def _has_kernel(self) -> bool:
-        return True
+    def _kernel_work(self) -> Work:
+        return Work(self.weight.numel(), 0)
 
     def _kernel(self, state: State) -> Kernel:
         from co_nystrom.kernels.order import window_rows
@@ -93,12 +90,12 @@ class CoCausalConv(StreamingModule):
         positions, recent = view(state[0]), view(state[1].flatten(1))
         weights = self.weight.detach().flatten(1), self.bias, self.groups
 
-        def lower(plan: "Plan", x: Array) -> Array:
+        def lower(plan: Plan, x: Array) -> Array:
             windows = plan.buffer(recent.shape[1])
             plan.native(window_rows, windows, x, positions, recent)
             return grouped_linear(plan, windows, *weights)
 
-        return Kernel(lower, (positions, recent))
+        return Kernel(lower)
 
     def extra_repr(self) -> str:
         sizes = f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"

@@ -42,8 +42,9 @@ def without_stepping(module: nn.Module) -> nn.Module:
     return plain
 
 
-def independent_copy(model: nn.Module) -> nn.Module:
-    memo: dict[int, Any] = {}
+def independent_copy(model: nn.Module, memo: dict[int, Any] | None = None) -> nn.Module:
+    """A deep copy. `memo` has, by `id`, what stands in it for some of the model's objects."""
+    memo = dict(memo or {})
     for part in model.modules():
         if is_stepping(part):  # `forward_stepping` may have been imported before it was mended.
             _made_copyable(part)

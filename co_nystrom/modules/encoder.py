@@ -1,22 +1,21 @@
 """A stack of Transformer layers on a stream."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 
 from co_nystrom import arguments, hooks
+from co_nystrom.kernels.plan import Plan
 from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.base import State, StreamingModule
+from co_nystrom.modules.costs import Work, count_work
 from co_nystrom.modules.layer import ACTIVATIONS, TransformerLayer, is_plain_norm, lower_norm
 from co_nystrom.modules.native import Array, Kernel
 from co_nystrom.modules.recent import RecentTokens
-
-if TYPE_CHECKING:
-    from co_nystrom.kernels.plan import Plan
 
 
 class CoEncoder(StreamingModule):
@@ -121,13 +120,6 @@ class CoEncoder(StreamingModule):
         attentions: list[StreamingModule] = [layer.self_attn for layer in self._layers()]
         return attentions if self._inputs is None else [attentions[0], self._inputs]
 
-    def _split(self, state: Sequence[Tensor]) -> Iterator[State]:
-        start = 0
-        for part in self._parts():
-            stop = start + part._state_shape
-            yield tuple(state[start:stop])
-            start = stop
-
     def initial_state(self, num_streams: int) -> State:
         return tuple(tensor for part in self._parts() for tensor in part.initial_state(num_streams))
 
@@ -144,15 +136,8 @@ class CoEncoder(StreamingModule):
         (streams,) = counts
         return tuple(x for part, state in states for x in state or part.initial_state(streams))
 
-    def _store(self, state: Sequence[Tensor] | None) -> None:
-        self._binding = None
-        parts = self._parts()
-        pieces = [None] * len(parts) if state is None else self._split(state)
-        for part, piece in zip(parts, pieces, strict=True):
-            part._store(piece)
-
     def _advance(self, x: Tensor, count: Tensor, state: State) -> tuple[Tensor, State]:
-        states, layers, after = list(self._split(state)), self._layers(), []
+        states, layers, after = [own for _, own in self._split(state)], self._layers(), []
 
         def advance(part: StreamingModule, own: State, x: Tensor) -> Tensor:
             y, own = part._advance(x, count, own)
@@ -208,15 +193,15 @@ class CoEncoder(StreamingModule):
         layers, norm = self._layers(), self.norm
         bindings = [part._bind(len(state[0])) for part in self._parts()]
         kernels = [binding.kernel for binding in bindings if binding is not None]
-        changes = tuple(array for kernel in kernels for array in kernel.changes)
+        cache = [buffer for kernel in kernels for buffer in kernel.cache]
 
-        def causal(plan: "Plan", x: Array) -> Array:
+        def causal(plan: Plan, x: Array) -> Array:
             for layer, attention in zip(layers, kernels, strict=True):
                 x = layer.lower_after(plan, x, attention.lower(plan, layer.lower_before(plan, x)))
             return lower_norm(plan, x, norm) if isinstance(norm, nn.LayerNorm) else x
 
         # Just the first attention is native. Whole windows go through torch's matrix products.
-        def retroactive(plan: "Plan", x: Array) -> Array:
+        def retroactive(plan: Plan, x: Array) -> Array:
             return kernels[0].lower(plan, layers[0].lower_before(plan, kernels[1].lower(plan, x)))
 
         def read(output: Array) -> Tensor:
@@ -224,7 +209,18 @@ class CoEncoder(StreamingModule):
             newest = self._newest(self._finish(layers[0], inputs, attended.mT))
             return newest.masked_fill_(attended[:, :1, -1].isnan(), torch.nan)
 
-        return Kernel(retroactive, changes, read) if self._retroactive else Kernel(causal, changes)
+        return Kernel(retroactive, cache, read) if self._retroactive else Kernel(causal, cache)
+
+    def _kernel_work(self) -> Work:
+        layers = self._layers()
+        if self._retroactive:
+            window = self._like().new_zeros(1, self.delay + 1, self.embed_dim)
+            rest = count_work(lambda: self._newest(self._finish(layers[0], window, window)))
+            parts = [layers[0].self_attn._kernel_work(), rest]
+        else:
+            parts = [layer.self_attn._kernel_work() for layer in layers]
+            parts += [Work(2 * layer.linear1.weight.numel(), 0) for layer in layers]
+        return Work(*map(sum, zip(*filter(None, parts), strict=True)))
 
 
 def _as_called(

@@ -1,17 +1,15 @@
 """A Transformer layer around any attention."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from co_nystrom import hooks
+from co_nystrom.kernels.plan import Plan
 from co_nystrom.modules import native
 from co_nystrom.modules.native import Array
-
-if TYPE_CHECKING:
-    from co_nystrom.kernels.plan import Plan
 
 Activation = str | Callable[[Tensor], Tensor]
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu}
@@ -81,11 +79,11 @@ class TransformerLayer(nn.Module, Generic[Attention]):
             and all(is_plain_norm(norm, channels) for norm in (self.norm1, self.norm2))
         )
 
-    def lower_before(self, plan: "Plan", x: Array) -> Array:
+    def lower_before(self, plan: Plan, x: Array) -> Array:
         """`before`, in a plan."""
         return lower_norm(plan, x, self.norm1) if self.norm_first else x
 
-    def lower_after(self, plan: "Plan", x: Array, attended: Array) -> Array:
+    def lower_after(self, plan: Plan, x: Array, attended: Array) -> Array:
         """`after`, in a plan. It overwrites `attended`."""
         from co_nystrom.kernels import dense
 
@@ -107,7 +105,7 @@ def is_plain_norm(part: nn.Module, channels: int) -> bool:
     return type(part) is nn.LayerNorm and getattr(part.weight, "shape", None) == (channels,)
 
 
-def lower_norm(plan: "Plan", x: Array, norm: nn.LayerNorm) -> Array:
+def lower_norm(plan: Plan, x: Array, norm: nn.LayerNorm) -> Array:
     """A layer norm, in a plan."""
     from co_nystrom.kernels.dense import layer_norm
 

@@ -2,24 +2,22 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cpu
 
 from co_nystrom import hooks
+from co_nystrom.kernels.plan import ALL, Array, Buffer, Plan, Role, Streams
 from co_nystrom.modules.turns import lock_of
 from co_nystrom.modules.watch import Watch
 
 if TYPE_CHECKING:  # Numba is imported by the first step that needs it.
-    from co_nystrom.kernels.jit import kernel
-    from co_nystrom.kernels.plan import Plan
+    from co_nystrom.kernels.runner import Runner
 
-Array = NDArray[Any]
-Lower = Callable[["Plan", Array], Array]
+Lower = Callable[[Plan, Array], Array]
 
 # From this many tokens on, a matrix product beats one matrix–vector product per token.
 MANY_TOKENS = 8
@@ -29,23 +27,49 @@ _MOST_PLANS = 8
 _FLOAT32 = torch.float32
 
 
-class Kernel(NamedTuple):
-    """A module's kernel, bound to its weights and state."""
+class Kernel:
+    """A module's native form, on its weights and on one batch's state.
 
-    lower: Lower  # adds the work on (B·T, C) tokens to a plan, and gives the output's buffer
-    changes: tuple[Array, ...]  # every array that is carried from call to call
-    read: Callable[[Array], Tensor] | None = None  # makes a retroactive answer of that buffer
+    Args:
+        lower: `lower(plan, x)` adds the work on the `(B·T, C)` tokens `x` to a plan, and gives
+            the output's buffer. It is called for each length of call.
+        cache: Arrays, with the streams first, that the kernels carry beside the state and can
+            rebuild from it. Each holds now what tells them to.
+        read: Makes a retroactive answer of the output's buffer.
+    """
+
+    def __init__(
+        self,
+        lower: Lower,
+        cache: Iterable[Array | Buffer] = (),
+        read: Callable[[Array], Tensor] | None = None,
+    ) -> None:
+        self.lower, self.read = lower, read
+        self.cache = [
+            x if isinstance(x, Buffer) else Buffer(x, Role.CACHE, x[:1].copy()) for x in cache
+        ]
+
+    def carried(self, state: Iterable[Tensor], new: Iterable[Tensor]) -> list[Buffer]:
+        """Its buffers of state, which for one stream starts as `new`, and its caches."""
+        pairs = zip(views(state), views(new), strict=True)
+        return [*(Buffer(array, Role.STATE, start) for array, start in pairs), *self.cache]
 
 
 class Binding:
     """Runs a kernel on a module's own tensors, for as long as `is_current`."""
 
-    def __init__(self, module: nn.Module, kernel: Kernel, step_shape: tuple[int, int]) -> None:
-        self.kernel, self._shape = kernel, torch.Size(step_shape)
+    def __init__(self, module: Any, state: tuple[Tensor, ...]) -> None:
+        self.state, self._shape = state, torch.Size((len(state[0]), module._channels))
+        self.kernel: Kernel = module._whole_kernel(state)
+        self.carried = self.kernel.carried(state, module.initial_state(1))
         self.lock, self.is_current = lock_of(module), Watch(module).is_current
         self._own_hooks = (*hooks.tables(module), *hooks.GLOBAL_TABLES)
-        self._plans: dict[int, tuple[Plan, Array]] = {}
+        self._runners: dict[int, tuple[Runner, Array]] = {}
         self._shortcut: Callable[[int, int, int, int], None] | None = None
+
+    def restart(self, streams: Streams = ALL) -> None:
+        for buffer in self.carried:
+            buffer.restart(streams)
 
     def step(self, x: Tensor) -> Tensor | None:
         """The usual step, with as little Python as will do. `None` if this is not one."""
@@ -67,7 +91,7 @@ class Binding:
 
     def steps(self, clip: Tensor, update_state: bool) -> Tensor:
         """From `(B, C, T)` to `(B, C′, T)`, or to `(B, C′, 1, ...)` through `read`."""
-        saved = [] if update_state else [(array, array.copy()) for array in self.kernel.changes]
+        saved = [] if update_state else [(x.array, x.array.copy()) for x in self.carried]
         try:
             return self._run(clip.numpy(force=True).transpose(0, 2, 1))
         finally:
@@ -79,28 +103,29 @@ class Binding:
         outputs = []
         for start in range(0, x.shape[1], length):
             piece = x[:, start : start + length]
-            plan, output = self._plan(piece.shape[1])
-            plan.input.reshape(piece.shape)[...] = piece
-            plan.run()
+            runner, output = self._runner(piece.shape[1])
+            runner.plan.input.reshape(piece.shape)[...] = piece
+            runner.run()
             if self.kernel.read is not None:
                 with torch.no_grad(), torch.autocast("cpu", enabled=False):
                     return self.kernel.read(output).unsqueeze(2)
             outputs.append(output.reshape(streams, piece.shape[1], -1).copy())
         return torch.from_numpy(np.concatenate(outputs, 1)).mT
 
-    def _plan(self, steps: int) -> tuple["Plan", Array]:
-        if steps not in self._plans:
-            from co_nystrom.kernels.plan import Plan
+    def _runner(self, steps: int) -> tuple["Runner", Array]:
+        if steps not in self._runners:
+            from co_nystrom.kernels.runner import Runner
 
-            if len(self._plans) == _MOST_PLANS:  # Keep the plan that the shortcut points into.
-                del self._plans[next(length for length in self._plans if length > 1)]
+            if len(self._runners) == _MOST_PLANS:  # Keep the one that the shortcut points into.
+                del self._runners[next(length for length in self._runners if length > 1)]
             plan = Plan(self._shape[0] * steps, self._shape[1])
+            plan.carried += self.carried
             output = self.kernel.lower(plan, plan.input)
-            self._plans[steps] = plan, output
+            self._runners[steps] = Runner(plan), output
             if steps == 1 and self.kernel.read is None:
                 self._new_output = allocator(*output.shape)
-                self._shortcut = plan.on_addresses(output)
-        return self._plans[steps]
+                self._shortcut = self._runners[1][0].on_addresses(output)
+        return self._runners[steps]
 
 
 def allocator(rows: int, channels: int) -> Callable[[], Tensor]:
@@ -109,10 +134,12 @@ def allocator(rows: int, channels: int) -> Callable[[], Tensor]:
 
 
 def view(tensor: Tensor) -> Array:
+    """An array on the tensor's own memory, so that each sees what the other changes."""
     return tensor.detach().numpy()
 
 
 def views(tensors: Iterable[Tensor]) -> tuple[Array, ...]:
+    """A `view` of each."""
     return tuple(map(view, tensors))
 
 
@@ -124,37 +151,58 @@ def view_bias(bias: Tensor | None, size: int) -> Array:
     return view(bias)
 
 
-def follow_weights(plan: "Plan", operation: "kernel", *args: Any) -> None:
+def follow_weights(plan: Plan, operation: Any, *args: Any) -> None:
     """Add a kernel that derives something from weights. If they can't change, it runs just now."""
+    from co_nystrom.kernels.runner import Runner
+
     if plan.constants is None:
-        plan.native(operation, *args)
-    else:
-        now = plan.subplan(0, 0)
-        now.native(operation, *args)
-        now.run()
+        return plan.native(operation, *args)
+    now = Plan(0, 0)
+    now.native(operation, *args)
+    Runner(now).run()
 
 
-def linear(plan: "Plan", x: Array, weight: Tensor, bias: Tensor | None) -> Array:
-    """x @ weightᵀ + bias: through torch for many tokens, unless the weights can be repacked."""
-    from co_nystrom.kernels import dense, packed
-
+def linear(plan: Plan, x: Array, weight: Tensor, bias: Tensor | None) -> Array:
+    """Add x @ weightᵀ + bias to a plan, and give its buffer. `freeze` may round it to int8."""
     shape = len(plan.input), weight.shape[1]
     if x.shape != shape:  # Kernels check no bounds.
         raise ValueError(f"Expected tokens of shape {shape} for a layer, but got {x.shape}.")
     out, offset = plan.buffer(len(weight)), view_bias(bias, len(weight))
     if plan.constants is not None:
-        plan.native(packed.linear, out, x, *plan.constants.packed(view(weight)), offset)
+        _native_product(plan, out, x, view(weight), offset, plan.constants.int8)
     elif len(x) < MANY_TOKENS:
-        plan.native(dense.linear, out, x, view(weight), offset, np.zeros(1, np.bool_))
+        _native_product(plan, out, x, view(weight), offset, None)
     else:
         row, tokens, target = map(torch.from_numpy, (offset, x, out))
         plan.python(partial(_product, row, tokens, weight.detach().T, target))
     return out
 
 
-def grouped_linear(
-    plan: "Plan", x: Array, weight: Tensor, bias: Tensor | None, groups: int
-) -> Array:
+def exact_linear(plan: Plan, x: Array, weight: Tensor, bias: Tensor | None) -> Array:
+    """`linear`, never in int8, on each of the stretches of `weight.shape[1]` that a token has."""
+    outputs, inputs = weight.shape
+    out = plan.buffer(x.shape[1] // inputs * outputs)
+    rows = out.reshape(-1, outputs), x.reshape(-1, inputs)
+    repack = plan.constants is not None and outputs > 1  # It would pad one to a whole panel.
+    _native_product(plan, *rows, view(weight), view_bias(bias, outputs), False if repack else None)
+    return out
+
+
+def _native_product(
+    plan: Plan, out: Array, x: Array, weight: Array, bias: Array, int8: bool | None
+) -> None:
+    """On the live weights where `int8` is `None`, and else on a repacked copy."""
+    from co_nystrom.kernels import dense, packed
+
+    if int8 is None or plan.constants is None:
+        return plan.native(dense.linear, out, x, weight, bias, plan.flag())
+    # Holding on to the matrix keeps its address from being used for another.
+    key = weight.ctypes.data, weight.shape, weight.strides, int8
+    panels, _ = plan.constants.once(key, lambda: (packed.pack(weight, int8), weight))
+    plan.native(packed.linear, out, x, *panels, bias)
+
+
+def grouped_linear(plan: Plan, x: Array, weight: Tensor, bias: Tensor | None, groups: int) -> Array:
     """`linear`, where each group of outputs reads just its own group of inputs."""
     from co_nystrom.kernels import dense
 

@@ -12,7 +12,7 @@ from co_nystrom.modules.native import Array, view
 def bind(
     position: Tensor, memory: Tensor, iterations: int
 ) -> tuple[Callable[[Plan, Array, Array], None], tuple[Array, ...]]:
-    """What adds the transform of the heads of tokens `x` to a plan, and the arrays it carries.
+    """What adds the transform of the heads of tokens `x` to a plan, and its caches.
 
     `memory` is a ring, `(B, H, n, d)`, or the two parts of a Gram matrix, `(B, H, 2, d, d)`.
     """
@@ -27,6 +27,7 @@ def bind(
         args = view(position), kept, cache, work, iterations, newton_schulz.most_wear(iterations)
 
     def lower(plan: Plan, heads: Array, x: Array) -> None:
+        plan.work(work)
         plan.native(steps, heads, x, *args)
 
-    return lower, (kept, *cache)
+    return lower, cache

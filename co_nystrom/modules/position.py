@@ -1,7 +1,7 @@
 """A positional encoding that repeats."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -9,12 +9,10 @@ from torch import Tensor, nn
 
 from co_nystrom import arguments
 from co_nystrom.functional.ring import span
+from co_nystrom.kernels.plan import Plan
 from co_nystrom.modules.base import State, StreamingModule
 from co_nystrom.modules.checks import autocast_takes
 from co_nystrom.modules.native import Array, Kernel, view
-
-if TYPE_CHECKING:
-    from co_nystrom.kernels.plan import Plan
 
 
 class CoPositionalEncoding(StreamingModule):
@@ -108,20 +106,17 @@ class CoPositionalEncoding(StreamingModule):
         start = torch.randint_like(count, self.period) if self.training else torch.zeros_like(count)
         return self._advance(x, count, (start,))[0]
 
-    def _has_kernel(self) -> bool:
-        return True
-
     def _kernel(self, state: State) -> Kernel:
         from co_nystrom.kernels.order import position_steps
 
         positions, table = view(state[0]), view(self.table)
 
-        def lower(plan: "Plan", x: Array) -> Array:
+        def lower(plan: Plan, x: Array) -> Array:
             out = plan.buffer(x.shape[1])
             plan.native(position_steps, out, x, positions, table)
             return out
 
-        return Kernel(lower, (positions,))
+        return Kernel(lower)
 
     def extra_repr(self) -> str:
         return f"{self.embed_dim}, period={self.period}, learned={self.learned}"

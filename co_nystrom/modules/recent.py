@@ -1,19 +1,16 @@
 """The window of raw tokens that a retroactive stack needs for its residuals."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
 from co_nystrom.functional.ring import extend, rewind
 from co_nystrom.functional.window import windows
+from co_nystrom.kernels.plan import Plan
 from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.base import State, StreamingModule
 from co_nystrom.modules.native import Array, Kernel, view
-
-if TYPE_CHECKING:
-    from co_nystrom.kernels.plan import Plan
 
 
 class RecentTokens(StreamingModule):
@@ -35,9 +32,6 @@ class RecentTokens(StreamingModule):
         recent = windows(tokens, x.shape[1])[:, 0].to(x.dtype)
         return recent, (position + count, rewind(tokens, self.size, position, count))
 
-    def _has_kernel(self) -> bool:
-        return True
-
     def _kernel(self, state: State) -> Kernel:
         positions, ring = view(state[0]), view(state[1])[:, 0]
 
@@ -48,11 +42,11 @@ class RecentTokens(StreamingModule):
             ring[real, positions[real] % size] = x[real]
             positions[real] += 1
 
-        def lower(plan: "Plan", x: Array) -> Array:
+        def lower(plan: Plan, x: Array) -> Array:
             plan.python(partial(remember, x))
             return x
 
         def read(x: Array) -> Tensor:
             return extend(state[1], state[1][:, :, :0], state[0])[:, 0]
 
-        return Kernel(lower, (positions, ring), read)
+        return Kernel(lower, read=read)

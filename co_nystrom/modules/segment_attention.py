@@ -1,5 +1,7 @@
 """Exact attention within one segment, over the memory and the segment's tokens."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,7 +9,27 @@ from torch import Tensor, nn
 from co_nystrom.arguments import FixedOptions
 from co_nystrom.functional.capture import dot_product_attention
 from co_nystrom.functional.precision import full_precision, widen
-from co_nystrom.modules.recurrent.segments import Slots, attend_cached
+from co_nystrom.functional.ring import take
+
+
+class Slots(NamedTuple):
+    """How a piece's rows meet a cache. It is the same in every layer."""
+
+    row: Tensor  # (B, L + 1): the row that each slot takes, if it is `written`
+    written: Tensor  # (B, 1, L + 1, 1)
+    visible: Tensor  # (B, 1, W + 1, L + 1)
+
+
+def attend_cached(
+    q: Tensor, kv: Tensor, cache: Tensor, slots: Slots, dropout: float
+) -> tuple[Tensor, Tensor]:
+    """Causal attention, and the next cache. `kv` and `cache` have 2H heads: keys, then values.
+
+    In mid-segment the memory is in the cache already, and row 0 is padding.
+    """
+    cache = torch.where(slots.written, take(kv, slots.row), cache)
+    keys, values = cache.chunk(2, 1)
+    return dot_product_attention(q, keys, values, slots.visible, dropout), cache
 
 
 class SegmentAttention(FixedOptions, nn.Module):

@@ -6,16 +6,13 @@ for those, and a `Watch` notices whatever could change its answer or the layout.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from co_nystrom import hooks
-
-# These only choose the path, or build the module.
-_HARMLESS = {"_has_kernel", "_kernel_suits", "_wants_kernel", "_check_input"}
+from co_nystrom.overrides import outgrew
 
 
 def obstacle(module: nn.Module) -> str | None:
@@ -47,18 +44,7 @@ def _derived(part: nn.Module) -> str | None:
 def _replaced(part: nn.Module) -> str | None:
     kind = type(part)
     patched = any(callable(x) and callable(getattr(kind, n, None)) for n, x in vars(part).items())
-    return "replaces a method" if patched or _outgrew_kernel(kind) else None
-
-
-@cache
-def _outgrew_kernel(kind: type) -> bool:
-    """Whether a subclass overrides a piece of the maths that it inherits a kernel for."""
-    owner = next((base for base in kind.__mro__ if "_kernel" in vars(base)), kind)
-    return any(
-        name[0] == "_" and name[1] != "_" and callable(getattr(owner, name, None))
-        for base in kind.__mro__[: kind.__mro__.index(owner)]
-        for name in vars(base).keys() - _HARMLESS
-    )
+    return "replaces a method" if patched or outgrew(kind, "_kernel") else None
 
 
 def _switched_off(part: nn.Module) -> str | None:

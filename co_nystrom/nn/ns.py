@@ -6,7 +6,8 @@ from torch import Tensor
 
 from co_nystrom.arguments import Output
 from co_nystrom.functional.capture import dot_product_attention
-from co_nystrom.functional.window import causal_window, exact_clip
+from co_nystrom.functional.window import causal_window
+from co_nystrom.modules.window.functional import exact_clip
 from co_nystrom.nn.base import DropIn, Source
 from co_nystrom.nn.call import Form
 

@@ -1,18 +1,29 @@
 """Runs a layer that has no rule through torch, between two native stretches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import continual as co
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from co_nystrom.deploy.frozen.graph import Foreign, Graph, Tokens, Value
+from co_nystrom.kernels.flow import Flow, Tokens
+from co_nystrom.kernels.plan import Array
 from co_nystrom.modules.calls import with_hooks
 from co_nystrom.modules.copying import independent_copy
+
+
+class Foreign(NamedTuple):
+    """Anything else that a layer gives, such as frames or a list. Only torch can go on with it."""
+
+    box: list[Any]  # holds the value
+    ready: Array
+    example: Any
+
+
+Value = Tokens | Foreign
 
 
 @contextmanager
@@ -29,12 +40,12 @@ def plainly() -> Iterator[None]:
             co.call_mode.prev = outer
 
 
-def through_torch(layer: Any, graph: Graph, x: Value) -> Value:
-    plan, update_state = graph._plan, graph._update_state
+def through_torch(layer: Any, graph: Flow, x: Value, update_state: Callable[[], bool]) -> Value:
+    plan = graph.plan
     given = torch.zeros(x.rows.shape, dtype=torch.float32) if isinstance(x, Tokens) else x.example
     shapes = tuple(getattr(part, "shape", None) for part in tree_leaves(given))
-    example = graph._once((layer, shapes), lambda: _first_output(layer, given))
-    due = np.zeros(1, np.bool_)
+    example = graph.once((layer, shapes), lambda: _first_output(layer, given))
+    due = plan.flag()
     native = isinstance(example, Tensor) and example.ndim == 2 and example.dtype is torch.float32
     native = native and len(example) == len(plan.input)
     out: Any = plan.buffer(example.shape[1]) if native else [None]
@@ -43,7 +54,7 @@ def through_torch(layer: Any, graph: Graph, x: Value) -> Value:
         # The layer may keep its input or change it, so it gets a copy.
         value = torch.from_numpy(x.rows.copy()) if isinstance(x, Tokens) else x.box[0]
         with plainly():
-            value = with_hooks(layer, layer.forward_step, value, update_state=update_state[0])
+            value = with_hooks(layer, layer.forward_step, value, update_state=update_state())
         due[0] = value is not None
         if not native:
             out[0] = value
@@ -57,7 +68,7 @@ def through_torch(layer: Any, graph: Graph, x: Value) -> Value:
 
     plan.guard = x.ready
     plan.python(step)
-    ready = graph._both(x.ready, due)
+    ready = graph.both(x.ready, due)
     return Tokens(out, ready) if native else Foreign(out, ready, example)
 
 

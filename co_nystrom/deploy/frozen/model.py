@@ -1,6 +1,6 @@
 """A whole model in one native call per step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import torch
@@ -9,7 +9,9 @@ from torch._C import _current_graph_task_id, _is_tracing
 
 from co_nystrom import hooks
 from co_nystrom.deploy.frozen.fallback import plainly
-from co_nystrom.deploy.state.snapshots import restore, snapshot
+from co_nystrom.deploy.state.snapshots import install, parse, restore, snapshot
+from co_nystrom.deploy.state.walk import layers_of
+from co_nystrom.kernels.plan import ALL
 from co_nystrom.modules.base import StreamingModule
 from co_nystrom.modules.calls import HookedModule, call_forward, streaming_call, with_hooks
 from co_nystrom.modules.copying import independent_copy
@@ -32,11 +34,11 @@ class FrozenModel(HookedModule):
     _model: Any  # Its state is the live one: the kernels change those tensors in place.
 
     def __init__(self, model: nn.Module, shape: torch.Size, weights: str, threads: int) -> None:
-        from co_nystrom.kernels.packed import Constants
+        from co_nystrom.deploy.frozen.program import Program  # It loads Numba.
 
         nn.Module.__init__(self)
         self.num_streams, self.weights, self.threads = shape[0], weights, threads
-        self.training, self._shape, self._constants = False, shape, Constants(weights == "int8")
+        self.training, self._shape = False, shape
         with torch.inference_mode(False):
             twin = independent_copy(model).to("cpu", torch.float32).requires_grad_(False).eval()
             hooks.derive_weights(twin, own=True)
@@ -47,23 +49,15 @@ class FrozenModel(HookedModule):
         object.__setattr__(self, "_model", twin)
         self._usual = shape, lock_of(self), (*hooks.tables(self), *hooks.GLOBAL_TABLES)
         try:
-            self.clean_state()
+            with torch.device("cpu"), plainly():
+                _clean(twin.modules())
+                self._program = Program(twin, shape, weights == "int8", threads)
         except (RuntimeError, ValueError, AssertionError, IndexError) as error:
             raise ValueError(
                 f"Expected the model to take steps of {tuple(shape)}, but: {error} "
                 "If its steps have another shape, give `step_shape`."
             ) from error
-
-    def _state_changed(self) -> None:
-        """Bind the kernels afresh, after the state's tensors were replaced."""
-        from co_nystrom.deploy.frozen.program import Program
-
-        for layer in self._model.modules():
-            if isinstance(layer, StreamingModule):
-                layer._binding = None  # Its caches would miss the steps that the program takes.
-        with torch.device("cpu"), plainly():
-            self._program = Program(self._model, self._shape, self._constants, self.threads)
-        self._constants.sweep()  # A derived weight is a new matrix each time.
+        self._layers = layers_of(self)
 
     @property
     def torch_layers(self) -> dict[str, str]:
@@ -109,23 +103,26 @@ class FrozenModel(HookedModule):
         """Take a step for each token of a clip: through torch, if the clip needs a gradient."""
         steps = input.shape[2] if isinstance(input, Tensor) and input.ndim > 2 else 1
         clip = self._checked(input, (*self._shape[:2], steps, *self._shape[2:]))
-        model, saved = self._model, None if update_state else snapshot(self._model)
         needs_graph = input.requires_grad and torch.is_grad_enabled()
         # Only the host's layers have anything to add at the end, and only they know what.
-        pads = pad_end and not isinstance(model, StreamingModule)
-        in_torch = steps > 0 and (pads or needs_graph)
+        if steps and (needs_graph or (pad_end and not self._is_one_module)):
+            return self._steps_in_torch(input if needs_graph else clip, pad_end, update_state)
+        saved = None if update_state else snapshot(self._model)
         try:
-            if in_torch:
-                with plainly(), torch.set_grad_enabled(needs_graph):
-                    given = input if needs_graph else clip
-                    return with_hooks(model, model.forward_steps, given, pad_end=pad_end)
             outputs = [y for x in clip.unbind(2) if (y := self._program.step(x)) is not None]
             return torch.stack(outputs, 2) if outputs else None
         finally:
             if saved is not None:
-                restore(model, saved)
-            if saved is not None or in_torch:
-                self._state_changed()
+                install(self, parse(self, saved))
+
+    def _steps_in_torch(self, clip: Tensor, pad_end: bool, update_state: bool) -> Tensor | None:
+        """On a copy, since torch replaces the tensors that the kernels point into."""
+        with plainly(), torch.set_grad_enabled(clip.requires_grad):
+            twin: Any = independent_copy(self._model)
+            output = with_hooks(twin, twin.forward_steps, clip, pad_end=pad_end)
+        if update_state:
+            install(self, parse(self, snapshot(twin)))
+        return output
 
     def forward(self, input: Tensor) -> Any:
         """The model's own `forward`, through torch and in float32, for any number of streams."""
@@ -172,11 +169,10 @@ class FrozenModel(HookedModule):
     @between_steps
     def clean_state(self) -> None:
         """Start all the streams anew."""
-        with torch.device("cpu"), plainly():
-            for layer in self._model.modules():  # `co.Conditional` does not pass this on.
-                if hasattr(layer, "clean_state"):
-                    layer.clean_state()
-        self._state_changed()
+        self._program.restart(ALL)
+        if self._program.in_torch:
+            with torch.device("cpu"), plainly():
+                _clean(self._program.in_torch)
 
     @property
     def _is_one_module(self) -> bool:
@@ -228,3 +224,9 @@ class FrozenModel(HookedModule):
         )
         layers = [f"through torch: {name}: {why}" for name, why in self.torch_layers.items()]
         return "\n".join([f"{type(self._model).__name__}, {options}", *(layers or ["all native"])])
+
+
+def _clean(layers: Iterable[Any]) -> None:
+    for layer in layers:  # Each of them, since `co.Conditional` does not pass this on.
+        if hasattr(layer, "clean_state"):
+            layer.clean_state()

@@ -1,4 +1,4 @@
-"""A frozen model's plans, one per thread, bound to the state that it has now."""
+"""A frozen model's plans, one per thread, on the state of its copy of the model."""
 
 import os
 from collections.abc import Callable
@@ -11,25 +11,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-import co_nystrom.deploy.lowering  # noqa: F401 - registers the rules
-from co_nystrom.deploy.frozen.graph import Foreign, Graph, Tokens, Value
-from co_nystrom.kernels import dense
-from co_nystrom.kernels.packed import Constants
-from co_nystrom.kernels.plan import ALWAYS, Plan
+from co_nystrom.deploy.frozen import streaming, tokenwise  # noqa: F401 - they register the rules
+from co_nystrom.deploy.frozen.fallback import Foreign, Value
+from co_nystrom.deploy.frozen.graph import Graph
+from co_nystrom.kernels.flow import Tokens
+from co_nystrom.kernels.plan import ALL, ALWAYS, Constants, Plan, Role, Streams
+from co_nystrom.kernels.runner import Runner
 from co_nystrom.modules.native import allocator
 
 
 class Program:
-    """The whole of a step.
+    """The whole of a step, laid out once, on a model whose state is clean.
 
     Attributes:
         step: Takes a step on float32 tokens in the CPU's memory. Nothing checks them.
         through_torch: The layers that have no native form, and why.
+        in_torch: Those, with all their parts.
+        plans: One for each thread.
     """
 
-    def __init__(
-        self, model: nn.Module, shape: torch.Size, constants: Constants, threads: int
-    ) -> None:
+    def __init__(self, model: nn.Module, shape: torch.Size, int8: bool, threads: int) -> None:
+        constants = Constants(int8)
         edges = [shape[0] * thread // threads for thread in range(threads + 1)]
         barred: set[nn.Module] = set()
         while True:
@@ -39,52 +41,73 @@ class Program:
             ]
             self._input: Value = Foreign([None], ALWAYS, torch.zeros(shape, dtype=torch.float32))
             if len(shape) == 2:
-                self._input = Tokens(self._graphs[0]._plan.input, ALWAYS)
+                self._input = Tokens(self._graphs[0].plan.input, ALWAYS)
             self._output: Value = self._graphs[0].lower(model, self._input)
             # Neither path would see the other's steps of a layer that they share.
-            if not (shared := self._graphs[0]._on_both_paths()):
+            if not (shared := self._graphs[0].in_torch() & self._graphs[0].bound.keys()):
                 break
             barred |= shared
-        self.through_torch = self._graphs[0]._through_torch
+        self.through_torch, self.in_torch = (
+            self._graphs[0].through_torch,
+            self._graphs[0].in_torch(),
+        )
+        self.plans, self._runners = [g.plan for g in self._graphs], [Runner(self._graphs[0].plan)]
         self.step: Callable[[Tensor], Any] = self._step_by_stages
-        _load_entries()
         if not self.through_torch and isinstance(self._output, Tokens):
-            others = [g.lower(model, Tokens(g._plan.input, ALWAYS)) for g in self._graphs[1:]]
+            others = [g.lower(model, Tokens(g.plan.input, ALWAYS)) for g in self._graphs[1:]]
+            self._runners += map(Runner, self.plans[1:])
             self.step = self._native_step([self._output, *others])
 
     def try_step(self, x: Tensor) -> Any:
         """Take a step, and put the state back."""
-        saved = [(array, array.copy()) for graph in self._graphs for array in graph._changes]
-        self._graphs[0]._update_state[0] = False
+        saved = [(x.array, x.array.copy()) for plan in self.plans for x in plan.carried]
+        self._graphs[0].update_state = False
         try:
             return self.step(x)
         finally:
-            self._graphs[0]._update_state[0] = True
+            self._graphs[0].update_state = True
             for array, before in saved:
                 array[...] = before
 
     def caches(self) -> list[np.ndarray]:
         """What is carried from step to step, and is no part of the state."""
-        return [array for graph in self._graphs for array in graph._changes if not _is_state(array)]
+        return [x.array for plan in self.plans for x in plan.carried if x.role is Role.CACHE]
+
+    def restart(self, streams: Streams) -> None:
+        """Make some streams new in every native layer, in place."""
+        if streams is ALL or len(self.plans) == 1:
+            for plan in self.plans:
+                plan.restart(streams)
+            return
+        places = np.arange(self._graphs[0].all_streams)[streams]
+        for graph in self._graphs:
+            own = places - graph.streams.start
+            graph.plan.restart(own[(own >= 0) & (own < len(graph.streams))])
+
+    def share_counters(self) -> None:
+        """Tell the other threads what was written into the host's layers' counters."""
+        for graph in self._graphs:
+            for mirror, counter in graph.mirrors:
+                mirror[...] = counter
 
     def _step_by_stages(self, x: Tensor) -> Any:
         if isinstance(self._input, Tokens):
             self._input.rows[...] = x.numpy(force=True)
         else:
             self._input.box[0] = x
-        self._graphs[0]._plan.run()
+        self._runners[0].run()
         out = self._output
         if not out.ready[0]:
             return None
         return torch.from_numpy(out.rows.copy()) if isinstance(out, Tokens) else out.box[0]
 
     def _native_step(self, outputs: list[Tokens]) -> Callable[[Tensor], Tensor | None]:
-        pairs = zip(self._graphs, outputs, strict=True)
-        first, *others = [graph._plan.on_addresses(out.rows) for graph, out in pairs]
+        pairs = zip(self._runners, outputs, strict=True)
+        first, *others = [runner.on_addresses(out.rows) for runner, out in pairs]
         assert first is not None
         ready, channels = outputs[0].ready, outputs[0].channels
-        new_output = allocator(self._graphs[0]._all_streams, channels)
-        starts = [graph._streams.start for graph in self._graphs]
+        new_output = allocator(self._graphs[0].all_streams, channels)
+        starts = [graph.streams.start for graph in self._graphs]
         pool = cache(lambda process: ThreadPoolExecutor(len(others)))  # A fork loses threads.
 
         def alone(x: Tensor) -> Tensor | None:
@@ -109,19 +132,3 @@ class Program:
             return out if ready[0] else None
 
         return together if others else alone
-
-
-def _is_state(array: Any) -> bool:
-    """The kernels see the state through views of its tensors."""
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(array, Tensor)
-
-
-@cache
-def _load_entries() -> None:
-    """Run a plan of no tokens in both ways, so that no first step has to load them."""
-    plan = Plan(0, 1)
-    plan.native(dense.add, plan.input, plan.input)
-    plan.run()
-    plan.on_addresses(plan.input)(0, 0, 0, 0)  # type: ignore[misc]

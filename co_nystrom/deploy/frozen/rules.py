@@ -7,17 +7,15 @@ from typing import Any, TypeVar
 from torch import nn
 
 from co_nystrom.hooks import has_hooks
+from co_nystrom.kernels.flow import NoLowering
+from co_nystrom.modules.base import StreamingModule
 from co_nystrom.modules.copying import is_stepping
+from co_nystrom.overrides import CALLS, inherits, owner
 
 Rule = Callable[[Any, Any, Any], Any]
 R = TypeVar("R", bound=Rule)
 
 _RULES: dict[object, Rule] = {}
-_CALLS = {"forward", "forward_step", "_forward_step"}
-
-
-class NoLowering(Exception):
-    """Raised by a rule to leave a layer to torch. Its message says why."""
 
 
 def lowering_rule(*kinds: type[nn.Module] | Callable[..., Any]) -> Callable[[R], R]:
@@ -59,11 +57,12 @@ def rule_for(layer: Any) -> Rule:
         return found
     if has_hooks(layer):
         raise NoLowering("it has hooks")
-    if _CALLS & vars(layer).keys() and not is_stepping(layer):
+    if vars(layer).keys() & CALLS and not is_stepping(layer):
         raise NoLowering("it replaces a method")
-    for kind in type(layer).__mro__:
-        if kind in _RULES:
-            return _RULES[kind]
-        if _CALLS & vars(kind).keys():
-            break
+    own = type(layer)
+    kind = next((kind for kind in own.__mro__ if kind in _RULES), None)
+    # A mechanism's kernel is written for the calls that its class has.
+    speaker = owner(own, "_kernel") if kind is StreamingModule else kind
+    if kind and speaker and inherits(own, speaker, CALLS):
+        return _RULES[kind]
     raise NoLowering(f"{type(layer).__name__} has no rule")

@@ -11,14 +11,15 @@ import torch.nn.functional as F
 from continual import closure
 from torch import nn
 
-from co_nystrom.deploy.frozen.graph import Graph, Tokens
-from co_nystrom.deploy.frozen.rules import NoLowering, lowering_rule
+from co_nystrom.deploy.frozen.graph import Graph
+from co_nystrom.deploy.frozen.rules import lowering_rule
 from co_nystrom.kernels import dense
 from co_nystrom.kernels import tokenwise as kernels
+from co_nystrom.kernels.flow import NoLowering, Tokens
 
 
 def _require_channels(graph: Graph, axis: int | None) -> None:
-    if axis not in (1, -2 if graph._has_time else -1):
+    if axis not in (1, -2 if graph.has_time else -1):
         raise NoLowering("it does not act on the channels")
 
 
@@ -52,18 +53,18 @@ def _gains(layer: Any) -> tuple[Any, Any]:
 
 @lowering_rule(nn.LayerNorm, nn.RMSNorm)
 def _layer_norm(layer: Any, graph: Graph, x: Tokens) -> Tokens:
-    if layer.normalized_shape != ((x.channels, 1) if graph._has_time else (x.channels,)):
+    if layer.normalized_shape != ((x.channels, 1) if graph.has_time else (x.channels,)):
         raise NoLowering("it does not act on the channels")
-    scale, shift = (graph._vector(x, gain) for gain in _gains(layer))
+    scale, shift = (graph.vector(x, gain) for gain in _gains(layer))
     eps = float(torch.finfo(torch.float32).eps if layer.eps is None else layer.eps)
     if isinstance(layer, nn.RMSNorm):
-        return graph._map(kernels.rms_norm, x, scale, eps)
-    return graph._map(dense.layer_norm, x, scale, shift, eps)
+        return graph.map(kernels.rms_norm, x, scale, eps)
+    return graph.map(dense.layer_norm, x, scale, shift, eps)
 
 
 @lowering_rule(nn.GroupNorm)
 def _group_norm(layer: Any, graph: Graph, x: Tokens) -> Tokens:
-    graph._expect(x, layer.num_channels)
+    graph.expect(x, layer.num_channels)
     size = x.channels // layer.num_groups
 
     def by_group(plan: Any, rows: Any) -> Any:
@@ -72,14 +73,14 @@ def _group_norm(layer: Any, graph: Graph, x: Tokens) -> Tokens:
         plan.native(dense.layer_norm, *groups, *gains, float(layer.eps))
         return out
 
-    return graph.affine(graph._apply(by_group, x), *_gains(layer))
+    return graph.affine(graph.apply(by_group, x), *_gains(layer))
 
 
 @lowering_rule(nn.BatchNorm1d, nn.InstanceNorm1d)
 def _batch_norm(layer: Any, graph: Graph, x: Tokens) -> Tokens:
     if layer.running_mean is None:
         raise NoLowering("it keeps no running statistics")
-    graph._expect(x, layer.num_features)
+    graph.expect(x, layer.num_features)
     weight, bias = _gains(layer)
     scale = weight * (layer.running_var + layer.eps).rsqrt()
     # The mean goes first. Folded into the bias, a large one would cost digits.
@@ -103,7 +104,7 @@ _OPTIONS: dict[Any, Callable[[Any], tuple[int, float, float]]] = {
 
 
 def _activate(graph: Graph, x: Tokens, kind: int, a: float = 0, b: float = 0) -> Tokens:
-    return graph._map(kernels.activate, x, kind, float(a), float(b))
+    return graph.map(kernels.activate, x, kind, float(a), float(b))
 
 
 @lowering_rule(*_OPTIONS)
@@ -116,8 +117,8 @@ def _activation(layer: Any, graph: Graph, x: Tokens) -> Tokens:
 def _gelu(layer: Any, graph: Graph, x: Tokens) -> Tokens:
     if layer.approximate == "tanh":
         return _activate(graph, x, kernels.GELU_TANH)
-    out = graph._map(kernels.place, x, 0)
-    graph._plan.native(dense.gelu, out.rows)
+    out = graph.map(kernels.place, x, 0)
+    graph.plan.native(dense.gelu, out.rows)
     return out
 
 
@@ -142,13 +143,13 @@ def _prelu(layer: Any, graph: Graph, x: Tokens) -> Tokens:
 
 @lowering_rule(nn.Softplus)
 def _softplus(layer: Any, graph: Graph, x: Tokens) -> Tokens:
-    return graph._map(kernels.softplus, x, float(layer.beta), float(layer.threshold))
+    return graph.map(kernels.softplus, x, float(layer.beta), float(layer.threshold))
 
 
 @lowering_rule(nn.Softmax, nn.LogSoftmax)
 def _softmax(layer: Any, graph: Graph, x: Tokens) -> Tokens:
     _require_channels(graph, layer.dim)
-    return graph._map(kernels.normalize, x, int(isinstance(layer, nn.LogSoftmax)))
+    return graph.map(kernels.normalize, x, int(isinstance(layer, nn.LogSoftmax)))
 
 
 _FUNCTIONS: dict[Any, type[nn.Module]] = {

@@ -21,8 +21,7 @@ from co_nystrom.deploy.onnx.stream import NEXT, STREAMS
 from co_nystrom.deploy.state.file import as_json
 from co_nystrom.deploy.state.layers import name_of
 from co_nystrom.deploy.state.walk import walk
-from co_nystrom.deploy.step import ExportError, Step
-from co_nystrom.modules.modes import evaluating
+from co_nystrom.deploy.step import ExportError, PureStep
 
 __all__ = ["export_onnx"]
 
@@ -58,13 +57,13 @@ def export_onnx(
     own = json.loads(as_json(metadata))
     _check(model, example_step)
 
-    modules = (place.module for place in walk(model))
-    with evaluating(modules), torch.inference_mode(False), torch.no_grad(), _quietly():
+    with torch.inference_mode(False), torch.no_grad(), _quietly():
+        step = PureStep(model)
         # Tracing takes a size of 1 for a constant. Two sizes show which axes are the streams'.
-        small, large = (_rehearse(model, example_step, streams) for streams in (2, 3))
+        small, large = (_rehearse(step, example_step, streams) for streams in (2, 3))
         specs = {name: _spec(name, small[name], large[name]) for name in small}
         output = specs.pop("output")
-        proto = _trace(model, small, specs)
+        proto = _trace(step, small, specs)
 
     description = {
         "format_version": stream.FORMAT_VERSION,
@@ -100,10 +99,11 @@ def _check(model: nn.Module, example: Tensor) -> None:
         raise ValueError(f"Expected `example_step` of shape (streams, channels), but got {shape}.")
 
 
-def _rehearse(model: nn.Module, example: Tensor, streams: int) -> dict[str, Tensor]:
+def _rehearse(step: PureStep, example: Tensor, streams: int) -> dict[str, Tensor]:
     """The input, the output and the state of a first step."""
-    x, step = torch.cat([example.detach()[:1]] * streams), Step(model, {})
-    return {"input": x, "output": step(x)[0], **step.state}
+    x = torch.cat([example.detach()[:1]] * streams)
+    output, _, state = step(x, {})
+    return {"input": x, "output": output, **state}
 
 
 def _spec(name: str, small: Tensor, large: Tensor) -> dict[str, Any]:
@@ -114,17 +114,16 @@ def _spec(name: str, small: Tensor, large: Tensor) -> dict[str, Any]:
     return {"name": name, "shape": shape, "dtype": str(small.dtype).removeprefix("torch.")}
 
 
-def _trace(model: nn.Module, examples: dict[str, Tensor], specs: dict[str, Any]) -> Any:
+def _trace(step: PureStep, examples: dict[str, Tensor], specs: dict[str, Any]) -> Any:
     keys = list(specs)[1:]
 
     class Traced(nn.Module):
         """The model is no submodule of this, so its weights are constants, which can be folded."""
 
         def forward(self, tensors: list[Tensor]) -> list[Tensor]:
-            step = Step(model, dict(zip(keys, tensors[1:], strict=True)))
             with Folding():
-                answer = step(tensors[0])
-            return [tensor.clone() for tensor in (*answer, *(step.state[key] for key in keys))]
+                y, ready, state = step(tensors[0], dict(zip(keys, tensors[1:], strict=True)))
+            return [tensor.clone() for tensor in (y, ready, *(state[key] for key in keys))]
 
     streams = torch.export.Dim(STREAMS)
     inputs = [examples[name].clone(memory_format=torch.contiguous_format) for name in specs]

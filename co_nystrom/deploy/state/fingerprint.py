@@ -77,6 +77,10 @@ def _own_weights(module: nn.Module, with_buffers: bool) -> dict[str, Tensor]:
     if with_buffers:
         unsaved = module._non_persistent_buffers_set
         found |= {name: x for name, x in module._buffers.items() if name not in unsaved}
-    # A Nyström layer saves its kind, and stand-ins for landmarks that read as `None`.
-    found.pop("landmarks_trainable", None)
-    return {k: x for k, x in found.items() if x is not None and getattr(module, k) is not None}
+    # A module may save a note on its weights, and stand-ins for weights that read as `None`.
+    notes = getattr(module, "_beside_weights", ())
+    return {
+        k: x
+        for k, x in found.items()
+        if k not in notes and x is not None and getattr(module, k) is not None
+    }

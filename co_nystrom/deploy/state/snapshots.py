@@ -9,15 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from co_nystrom.deploy.state import streams
-from co_nystrom.deploy.state.layers import Layer
+from co_nystrom.deploy.state.layers import STARTED, Layer, copies
 from co_nystrom.deploy.state.streams import States
 from co_nystrom.deploy.state.walk import layers_of, walk
+from co_nystrom.kernels.plan import ALL, Streams
 from co_nystrom.modules.base import State
 from co_nystrom.modules.turns import between_steps
 
 __all__ = ["reset_streams", "restore", "snapshot"]
-
-STARTED = "started"
 
 
 @between_steps
@@ -38,9 +37,11 @@ def snapshot(model: nn.Module, stream: int | None = None) -> dict[str, Tensor]:
         >>> {key: tuple(tensor.shape) for key, tensor in snapshot(model).items()}
         {'0.state.0': (5,), '0.state.1': (5, 2, 3), '1.state.0': (1, 5, 4)}
     """
-    states = _read(layers_of(model))
-    if stream is not None:
-        states = streams.picked(states, stream)
+    layers = layers_of(model)
+    if stream is None:
+        states = {layer: layer.read() for layer in layers}
+    else:
+        states = streams.picked(_peek(layers), stream)
     flat = {}
     for layer, state in states.items():
         if layer.starts_at_zero:
@@ -89,7 +90,8 @@ def reset_streams(model: nn.Module, mask: Tensor | Sequence[bool]) -> None:
     Raises:
         ValueError: A layer cannot restart one stream alone. The message names it.
     """
-    _write(model, streams.restarted(_read(layers_of(model)), mask))
+    batch = _peek(layers_of(model))
+    _put(model, batch, dict.fromkeys(batch), *streams.chosen(batch, mask))
 
 
 def parse(model: nn.Module, flat: Mapping[str, Any]) -> States:
@@ -104,10 +106,14 @@ def parse(model: nn.Module, flat: Mapping[str, Any]) -> States:
     return states
 
 
-def install(model: nn.Module, states: States, stream: int | None, num_streams: int | None) -> None:
+def install(
+    model: nn.Module, states: States, stream: int | None = None, num_streams: int | None = None
+) -> None:
     """The second half of `restore`."""
     if stream is not None:
-        states = streams.placed(_read(list(states)), states, stream, num_streams)
+        batch = _peek(list(states))
+        if (size := streams.size_for(batch, states, stream, num_streams)) > 1:
+            return _put(model, batch, states, slice(stream, stream + 1), size)
     elif num_streams is not None:
         raise ValueError("Expected `num_streams` only with `stream`: a whole state has its own.")
     _write(model, states)
@@ -146,42 +152,84 @@ def _take(layer: Layer, rest: dict[str, Tensor]) -> State | None:
 
 
 def _reshapes(model: nn.Module, states: States) -> bool:
-    alike = streams.counts(_read(list(states))) == streams.counts(states)
+    alike = streams.counts(_peek(list(states))) == streams.counts(states)
     return alike or any(isinstance(place.module, co.Reshape) for place in walk(model))
 
 
-def _read(layers: Sequence[Layer]) -> States:
-    return {layer: layer.read() for layer in layers}
+def _peek(layers: Sequence[Layer]) -> States:
+    return {layer: layer.peek() for layer in layers}
+
+
+# Both ways to write check everything first. Then come the layers that take a copy, since one of
+# them may still refuse it. What is written in place after that cannot fail.
+
+
+def _put(model: nn.Module, batch: States, single: States, places: Streams, size: int) -> None:
+    """Make each of some streams like `single`, and touch no other."""
+    copied: States = {}
+    in_place: dict[Layer, State] = {}
+    for layer, state in single.items():
+        planned = layer.native and None not in layer.axes  # Its plan knows a new stream.
+        if state is None and (planned or batch[layer] is None):
+            continue
+        whole, one = streams.fitted(layer, batch[layer], state, size)
+        if layer.in_place:
+            in_place[layer] = one
+        else:
+            copied[layer] = whole = copies(whole)
+            layer.fill(whole, one, places)
+    _write_copies(model, copied)
+    for program in _programs(single):
+        program.restart(places)
+    for layer, one in in_place.items():
+        layer.put(one, places, size)
 
 
 def _write(model: nn.Module, states: States) -> None:
-    """Write every layer's state, or, if one of them refuses, none."""
+    """Write every layer's whole state."""
     for layer, count in streams.counts(states).items():
         if layer.frozen and count != layer.frozen[0].num_streams:
             raise ValueError(
                 f"Expected {layer.frozen[0].num_streams} streams, as the model was frozen for, "
                 f"but the state of {layer} has {count}."
             )
+    in_place = {layer: x for layer, x in states.items() if layer.frozen and layer.in_place}
+    for layer, state in in_place.items():
+        shapes = [[tuple(x.shape) for x in each or ()] for each in (layer.peek(), state)]
+        if all(shapes) and shapes[0] != shapes[1]:
+            raise ValueError(f"Expected {layer} to hold {shapes[0]}, but got {shapes[1]}.")
+    _write_copies(model, {layer: x for layer, x in states.items() if layer not in in_place})
+    for program in _programs(states):
+        program.restart(ALL)
+    for layer, state in in_place.items():
+        size = layer.frozen[-1].num_streams
+        if state or not layer.native:
+            layer.put(state or layer.new(size) or (), ALL, size)
+    for program in _programs(states):
+        program.share_counters()
+
+
+def _write_copies(model: nn.Module, states: States) -> None:
+    """Give every layer its state, or, if one of them refuses, none."""
+    if not states:
+        return
     dtypes = {x.dtype for place in walk(model) for x in place.module.parameters(recurse=False)}
     dtype = dtypes.pop() if len(dtypes) == 1 else None
-    before = _read(list(states))
-    written: list[Layer] = []
+    written: States = {}
     try:
-        for layer, state in states.items():
-            written.append(layer)
+        # Ours go last: they have been checked, and need no copy to go back to.
+        for layer in sorted(states, key=lambda layer: layer.in_place):
+            if not layer.in_place:
+                written[layer] = layer.read()
             try:
-                layer.write(state, dtype)
+                layer.write(states[layer], dtype)
             except ValueError as error:
                 raise ValueError(f"The state does not fit {layer}. {error}") from error
-        _rebind(written)
     except BaseException:
-        for layer in written:
-            layer.write(before[layer])
-        _rebind(written)
+        for layer, before in written.items():
+            layer.write(before)
         raise
 
 
-def _rebind(layers: Sequence[Layer]) -> None:
-    # The innermost first, since an outer one may bind to what an inner one holds.
-    for frozen in {id(f): f for layer in layers for f in reversed(layer.frozen)}.values():
-        frozen._state_changed()
+def _programs(states: States) -> set[Any]:
+    return {layer.frozen[-1]._program for layer in states if layer.frozen}

@@ -1,12 +1,14 @@
-"""Single streams of a batch: taking one out, putting one in, and restarting some."""
+"""Single streams of a batch: taking one out, and the checks before some are replaced."""
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from co_nystrom import arguments
 from co_nystrom.deploy.state.layers import Layer, StreamingLayer, copies
+from co_nystrom.kernels.plan import Streams
 from co_nystrom.modules.base import State
 
 States = dict[Layer, State | None]
@@ -44,8 +46,8 @@ def picked(states: States, stream: int) -> States:
     }
 
 
-def placed(batch: States, single: States, stream: int, num_streams: int | None) -> States:
-    """`batch`, whose tensors this changes, with one stream replaced."""
+def size_for(batch: States, single: States, stream: int, num_streams: int | None) -> int:
+    """The size of the batch that a stream is to be put into."""
     for layer, state in single.items():
         if layer.streams(state) not in (None, 1):
             raise ValueError(
@@ -65,34 +67,28 @@ def placed(batch: States, single: States, stream: int, num_streams: int | None) 
             "not show how large its batch is."
         )
     _check_place(stream, size)
-    if size is None or size == 1:
-        return single
-    _check_waiting(batch)
-    return {layer: _put(layer, batch[layer], single[layer], stream, size) for layer in batch}
+    if size is not None and size > 1:
+        _check_waiting(batch)
+    return size or 1
 
 
-def restarted(states: States, mask: Tensor | Sequence[bool]) -> States:
-    """`states`, whose tensors this changes, with new streams where `mask` is true."""
-    chosen = mask if isinstance(mask, Tensor) else torch.tensor(mask)
-    if chosen.dtype != torch.bool:
-        raise TypeError(f"Expected `mask` to hold booleans, but got {chosen.dtype}.")
+def chosen(states: States, mask: Tensor | Sequence[bool]) -> tuple[Streams, int]:
+    """The streams to restart, and the size of their batch."""
+    flags = mask.numpy(force=True) if isinstance(mask, Tensor) else np.asarray(mask)
+    if flags.dtype != np.bool_:
+        raise TypeError(f"Expected `mask` to hold booleans, but got {flags.dtype}.")
     size = count(states)
-    if chosen.ndim != 1 or size not in (None, len(chosen)):
-        shape = tuple(chosen.shape)
-        raise ValueError(f"Expected `mask` of shape ({size or 'streams'},), but got {shape}.")
+    if flags.ndim != 1 or size not in (None, len(flags)):
+        raise ValueError(f"Expected `mask` of shape ({size or 'streams'},), but got {flags.shape}.")
     for layer in states:
-        if None in layer.axes():
+        if None in layer.axes:
             raise ValueError(
                 f"Cannot restart single streams: {layer} shares one counter across the batch. "
                 "`CoCausalConv` and `CoPositionalEncoding` keep one for each stream."
             )
     _check_waiting(states)
-    for layer, state in states.items():
-        if state is not None:
-            new = _new(layer, 1)
-            for stream in chosen.nonzero()[:, 0].tolist():
-                _put(layer, state, new, stream, len(chosen))
-    return states
+    places = np.flatnonzero(flags)
+    return slice(places[0], places[0] + 1) if len(places) == 1 else places, len(flags)
 
 
 def _check_place(stream: int, size: int | None) -> None:
@@ -115,7 +111,7 @@ def _check_waiting(states: States) -> None:
 
 def _views(layer: Layer, state: State, stream: int, size: int) -> list[Tensor]:
     """One stream's part of each tensor, or all of a shared one."""
-    axes, rows = layer.axes(), layer.rows
+    axes, rows = layer.axes, layer.rows
     if len(axes) != len(state) or any(
         axis is not None and x.shape[axis : axis + 1] != (size * rows,)
         for x, axis in zip(state, axes, strict=True)
@@ -133,31 +129,29 @@ def _views(layer: Layer, state: State, stream: int, size: int) -> list[Tensor]:
 
 def _new(layer: Layer, streams: int) -> State:
     state = layer.new(streams)
-    if state is None and None in layer.axes():
+    if state is None and None in layer.axes:
         raise _out_of_step(layer)
     if state is None:
         raise ValueError(
             f"Cannot start single streams of {layer}: it needs a method "
             "`initial_state(num_streams)` that gives the state of new ones."
         )
-    return copies(state)
+    return state
 
 
-def _put(
-    layer: Layer, batch: State | None, single: State | None, stream: int, size: int
-) -> State | None:
-    if batch is None and single is None:
-        return None
+def fitted(
+    layer: Layer, batch: State | None, single: State | None, size: int
+) -> tuple[State, State]:
+    """A batch and one stream that can take a place in it. `None` stands for new streams."""
     batch, single = batch or _new(layer, size), single or _new(layer, 1)
-    pairs = zip(_views(layer, batch, stream, size), _views(layer, single, 0, 1), strict=True)
-    for (old, new), axis in zip(pairs, layer.axes(), strict=True):
+    pairs = zip(_views(layer, batch, 0, size), _views(layer, single, 0, 1), strict=True)
+    for (old, new), axis in zip(pairs, layer.axes, strict=True):
         if old.shape != new.shape:
             shapes = f"{tuple(old.shape)} for {layer}, but got {tuple(new.shape)}"
             raise ValueError(f"Expected a stream of shape {shapes}.")
         if axis is None and not torch.equal(old.cpu(), new.cpu()):
             raise _out_of_step(layer)
-        old.copy_(new)
-    return batch
+    return batch, single
 
 
 def _out_of_step(layer: Layer) -> ValueError:

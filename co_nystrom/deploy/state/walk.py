@@ -1,15 +1,17 @@
 """The walk through a model that finds its stateful layers, and gives them their paths."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 from continual import CoModule
 from torch import nn
 
-from co_nystrom.deploy.state import host as host_state
+from co_nystrom.deploy.state.host import HostLayer
 from co_nystrom.deploy.state.layers import Layer, StreamingLayer, name_of
+from co_nystrom.host_layers import adapter_for
 from co_nystrom.modules.base import StreamingModule
 
 
@@ -21,7 +23,7 @@ class Place(NamedTuple):
 
 
 def is_frozen(module: nn.Module) -> bool:
-    return hasattr(module, "_state_changed")
+    return hasattr(module, "_program")
 
 
 def walk(model: nn.Module) -> Iterator[Place]:
@@ -52,6 +54,8 @@ def plain(frozen: Any) -> nn.Module:
 
 def layers_of(model: nn.Module) -> list[Layer]:
     """The layers that keep stream state, in the order in which they were added."""
+    if is_frozen(model) and vars(model).get("_layers"):  # They never change.
+        return vars(model)["_layers"]
     found = (_layer(*place[:3]) for place in walk(model) if not place.covered)
     return [layer for layer in found if layer is not None]
 
@@ -59,16 +63,13 @@ def layers_of(model: nn.Module) -> list[Layer]:
 def _layer(path: str, module: nn.Module, frozen: tuple[Any, ...]) -> Layer | None:
     if isinstance(module, StreamingModule):
         return StreamingLayer(path, module, frozen)
-    get_state = getattr(type(module), "get_state", CoModule.get_state)
-    if any(
-        isinstance(module, kind) and get_state is kind.get_state for kind in host_state.STATEFUL
-    ):
-        layer = host_state.HostLayer(path, module, frozen)
-        return layer if layer.parts else None
+    adapter = adapter_for(module)
+    if adapter and adapter.speaks_for("get_state"):
+        return HostLayer(path, adapter, frozen) if adapter.parts() else None
     size = getattr(module, "_state_shape", 0)
     if isinstance(size, list | tuple) or not hasattr(module, "forward_step"):
         return None  # A container lists its children's sizes, and the walk comes to them.
-    if get_state is not CoModule.get_state:
+    if getattr(type(module), "get_state", CoModule.get_state) is not CoModule.get_state:
         return None if is_wrapper(module) else Layer(path, module, frozen)
     if size and next(module.children(), None) is None:
         raise TypeError(
@@ -80,24 +81,12 @@ def _layer(path: str, module: nn.Module, frozen: tuple[Any, ...]) -> Layer | Non
 
 def is_wrapper(module: Any) -> bool:
     """Whether its `get_state` just hands on its one child's, as a converted layer's does."""
-    children = [child for child in module.children() if hasattr(child, "get_state")]
-    marked = (torch.empty(0),)
-    if len(children) == 1:
-        # If it fails on the marked state, it does more than hand it on.
-        with standing_in(children[0], {"get_state": lambda: marked}), suppress(Exception):
-            return module.get_state() is marked
+    names = [name for name, child in module.named_children() if hasattr(child, "get_state")]
+    if len(names) != 1:
+        return False
+    marked, probe = (torch.empty(0),), object.__new__(type(module))
+    vars(probe).update(vars(module), **{names[0]: SimpleNamespace(get_state=lambda: marked)})
+    probe._modules = {**module._modules, names[0]: vars(probe)[names[0]]}
+    with suppress(Exception):  # If it fails on the marked state, it does more than hand it on.
+        return probe.get_state() is marked
     return False
-
-
-@contextmanager
-def standing_in(module: nn.Module, methods: Mapping[str, object]) -> Iterator[None]:
-    """Replace some of one module's methods for a while."""
-    own = vars(module)
-    before = {name: own[name] for name in methods if name in own}
-    own.update(methods)
-    try:
-        yield
-    finally:
-        for name in methods:
-            del own[name]
-        own.update(before)

@@ -10,7 +10,8 @@ import numpy as np
 
 from co_nystrom.kernels import pooling
 from co_nystrom.kernels.attention import split
-from co_nystrom.kernels.jit import Array, Arrays, inlined, kernel, piece, scratch
+from co_nystrom.kernels.jit import Array, Arrays, inlined, kernel, piece
+from co_nystrom.kernels.plan import scratch
 from co_nystrom.kernels.rows import admit, copy, softmax
 from co_nystrom.kernels.simd import (
     LANES,

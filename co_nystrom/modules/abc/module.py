@@ -1,15 +1,22 @@
 """Attention with bounded-memory control."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from co_nystrom.controls import Control, MLPControl, WindowControl
 from co_nystrom.controls.base import Chunk
 from co_nystrom.controls.choice import resolve
+from co_nystrom.controls.pooled import ACTIVATIONS
 from co_nystrom.functional.precision import full_precision
+from co_nystrom.kernels.plan import scratch
 from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.base import State
-from co_nystrom.modules.native import Kernel
+from co_nystrom.modules.costs import Work
+from co_nystrom.modules.native import Kernel, views
+from co_nystrom.modules.window.functional import token_step
+from co_nystrom.overrides import inherits
 
 
 class CoABC(StreamingAttention):
@@ -94,16 +101,42 @@ class CoABC(StreamingAttention):
     def _heads(self, x: Tensor, count: Tensor, state: State) -> tuple[Tensor, State]:
         chunk = Chunk(x.to(self.in_proj_weight.dtype), *self._project(x, count), count)
         with full_precision(x):
+            if self._by_token and inherits(type(self.control), WindowControl, ["_steps"]):
+                return token_step(chunk.q, chunk.k, chunk.v, count, state)
             return self.control._steps(chunk, state, self.sequence_len, self._dropout)
+
+    def _prepare_export(self) -> None:
+        super()._prepare_export()
+        self._by_token = True  # The control decides.
 
     def _has_kernel(self) -> bool:
         # A subclass of a control may compute something else.
         return super()._has_kernel() and type(self.control) in (MLPControl, WindowControl)
 
     def _kernel(self, state: State) -> Kernel:
-        from co_nystrom.modules.abc_kernel import bind
+        from co_nystrom.kernels.pooling import new_pools
+        from co_nystrom.modules.abc import kernel
+        from co_nystrom.modules.window.kernel import window_steps
 
-        return bind(self, state)
+        arrays, control = views(state), self.control
+        slots, pair, size = self.num_slots, 2 * self.head_dim, self.sequence_len
+        if not isinstance(control, MLPControl):
+            weights = scratch(slots)
+            return Kernel(self._between_projections(window_steps, arrays, weights, work=weights))
+
+        activation, work = ACTIVATIONS.index(control.activation), kernel.new_work(slots, pair, size)
+        project = partial(self._between_projections, work=work, also=control.weight)
+        if size is None:
+            return Kernel(project(kernel.prefix_steps, arrays, work, activation))
+        cache = new_pools(len(state[0]), self.num_heads, slots, pair)
+        return Kernel(project(kernel.windowed_steps, arrays, cache, work, activation), cache)
+
+    def _kernel_work(self) -> Work:
+        read = 2 * self.num_slots * self.embed_dim
+        if not isinstance(self.control, MLPControl):
+            return self._work(read)
+        writes = 1 if self.sequence_len is None else 2
+        return self._work((1 + writes) * read, self.control.weight.numel())
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, num_slots={self.num_slots}"

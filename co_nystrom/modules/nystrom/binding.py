@@ -1,37 +1,38 @@
 """Binds the Nyström kernels to a module."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from co_nystrom.functional.ring import extend
-from co_nystrom.kernels.jit import scratch
-from co_nystrom.kernels.plan import Plan
+from co_nystrom.kernels.plan import Plan, scratch
 from co_nystrom.modules import native
 from co_nystrom.modules.base import State
 from co_nystrom.modules.native import Array, Kernel, view, views
 from co_nystrom.modules.nystrom import kernel as nystrom
 from co_nystrom.modules.nystrom import retroactive_kernel as retroactive
-from co_nystrom.modules.nystrom.functional import centred_conv
+from co_nystrom.modules.nystrom.fixing import LandmarkAttention
+from co_nystrom.modules.nystrom.functional import Options, centred_conv
 from co_nystrom.modules.nystrom.landmarks import similarity
 
-if TYPE_CHECKING:
-    from co_nystrom.modules.nystrom import CoNystromAttention
 
-
-def bind(module: "CoNystromAttention", state: State) -> Kernel:
+def bind(
+    module: LandmarkAttention,
+    state: State,
+    landmarks: tuple[Tensor, Tensor] | None,
+    options: Options,
+) -> Kernel:
     heads, size, slots = module.num_heads, module.sequence_len, module.num_landmarks
-    landmarks, arrays, streams = module._landmarks(), views(state), len(state[0])
+    arrays, streams, conv = views(state), len(state[0]), options.conv_weight
     fixed = landmarks is not None
     cache = nystrom.new_cache(streams, heads, size, slots, module.head_dim, fixed)
     taps = np.zeros((heads, 0), np.float32)
-    if module.conv_weight is not None and not module._retroactive:
-        taps = view(module.conv_weight)
+    if conv is not None and not module._retroactive:
+        taps = view(conv)
 
-    work, iterations = nystrom.new_work(size, slots), module.pinv_iterations
+    work, iterations = nystrom.new_work(size, slots), options.pinv_iterations
     weights = module.in_proj_weight, module.in_proj_bias
 
     def project(plan: Plan, x: Array) -> Array:
@@ -48,15 +49,16 @@ def bind(module: "CoNystromAttention", state: State) -> Kernel:
 
     steps = nystrom.fixed_steps if fixed else nystrom.continual_steps
     args = (arrays, cache, work, taps) if fixed else (arrays, cache, work, taps, iterations)
+    own = cache[:2] if fixed else cache  # The inverses of fixed landmarks follow from the weights.
     if not module._retroactive:
-        return Kernel(module._between_projections(steps, *args, project=project), arrays + cache)
+        return Kernel(module._between_projections(steps, *args, work=work, project=project), own)
 
     summary = scratch(streams, heads, slots, module.head_dim)
     shares = scratch(streams, heads, slots, size)
-    answer = _window_reader(module, torch.from_numpy(summary), torch.from_numpy(shares), state)
+    answer = _window_reader(module, conv, *map(torch.from_numpy, (summary, shares)), state=state)
 
     def lower(plan: Plan, x: Array) -> Array:
-        newest = plan.buffer(module.embed_dim)
+        newest, _ = plan.buffer(module.embed_dim), plan.work((work, summary, shares))
         plan.native(steps, newest, x, project(plan, x), *args)
         plan.native(retroactive.summarize, summary, *cache[:3])
         key_landmarks = np.zeros((streams, heads, 0, 0), np.float32) if fixed else arrays[5]
@@ -68,7 +70,7 @@ def bind(module: "CoNystromAttention", state: State) -> Kernel:
         out.numpy()[(arrays[0] < size) | np.isnan(newest[:, 0])] = np.nan
         return out
 
-    return Kernel(lower, arrays + cache, read)
+    return Kernel(lower, own, read)
 
 
 @torch.no_grad()
@@ -85,11 +87,11 @@ def _fold(
 
 
 def _window_reader(
-    module: "CoNystromAttention", summary: Tensor, shares: Tensor, state: State
+    module: LandmarkAttention, conv: Tensor | None, summary: Tensor, shares: Tensor, state: State
 ) -> Callable[[], Tensor]:
     """Mixes the summary, `(B, H, m, d)`, by the shares, `(B, H, m, n)`, into `(B, C, n)`."""
     heads, slots, width = summary.shape[1:]
-    weight, bias, conv = module.out_proj.weight.detach(), module.out_proj.bias, module.conv_weight
+    weight, bias = module.out_proj.weight.detach(), module.out_proj.bias
     offset = torch.from_numpy(native.view_bias(bias, len(weight)))[:, None]
     by_head = weight.unflatten(1, (heads, width)).permute(1, 2, 0)
     weight, flat_shares = weight.expand(len(summary), -1, -1), shares.flatten(1, 2)

@@ -12,7 +12,7 @@ from co_nystrom import arguments
 from co_nystrom.controls import ClusterControl
 from co_nystrom.functional.missing import real_tokens
 from co_nystrom.modules.modes import evaluating
-from co_nystrom.modules.nystrom import CoNystromAttention
+from co_nystrom.modules.nystrom.module import CoNystromAttention
 
 Batch = Tensor | Sequence[Tensor]
 

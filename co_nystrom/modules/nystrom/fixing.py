@@ -22,6 +22,7 @@ class LandmarkAttention(StreamingAttention):
     num_landmarks: int
     query_landmarks: Tensor | None
     key_landmarks: Tensor | None
+    _beside_weights = (KIND,)
     _fixed = False
     _kind_read: tuple[int, int] | None = None  # which tensor `_fixed` is from, and which version
 

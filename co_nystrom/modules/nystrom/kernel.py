@@ -11,7 +11,8 @@ import numpy as np
 from co_nystrom.kernels import pooling
 from co_nystrom.kernels.attention import attend, split
 from co_nystrom.kernels.dense import matvec, vecmat
-from co_nystrom.kernels.jit import Array, Arrays, inlined, kernel, piece, scratch
+from co_nystrom.kernels.jit import Array, Arrays, inlined, kernel, piece
+from co_nystrom.kernels.plan import scratch
 from co_nystrom.kernels.rows import (
     SATURATION,
     add_scaled,

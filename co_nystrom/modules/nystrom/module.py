@@ -8,10 +8,12 @@ from co_nystrom.arguments import Output
 from co_nystrom.functional.precision import full_precision, widen
 from co_nystrom.functional.ring import ceil_div
 from co_nystrom.modules.base import State
+from co_nystrom.modules.costs import Work
 from co_nystrom.modules.native import Kernel
 from co_nystrom.modules.nystrom import functional as nystrom
 from co_nystrom.modules.nystrom.fixing import LandmarkAttention
 from co_nystrom.modules.nystrom.functional import ContinualState, FixedState
+from co_nystrom.modules.nystrom.token_step import continual_step, fixed_step
 
 
 class CoNystromAttention(LandmarkAttention):
@@ -144,6 +146,21 @@ class CoNystromAttention(LandmarkAttention):
             return nystrom.continual_steps(q, k, v, count, ContinualState(*state), self._options())
         return nystrom.fixed_steps(q, k, v, count, FixedState(*state), landmarks, self._options())
 
+    def _attend_token(
+        self, q: Tensor, k: Tensor, v: Tensor, count: Tensor, state: State
+    ) -> tuple[Tensor, State]:
+        landmarks = self._landmarks()
+        if landmarks is None:
+            return continual_step((q, k, v), count, state, self._options())
+        return fixed_step((q, k, v), count, state, landmarks, self._options())
+
+    def _prepare_export(self) -> None:
+        if self.pinv_iterations is None and self.key_landmarks is None:
+            raise ValueError(
+                "ONNX has no exact pseudo-inverse: fix the landmarks, or set `pinv_iterations`."
+            )
+        super()._prepare_export()
+
     def _attend_clip(self, q: Tensor, k: Tensor, v: Tensor, count: Tensor) -> Tensor:
         landmarks = self._landmarks() or self.num_landmarks
         return nystrom.nystrom_clip(q, k, v, count, landmarks, self._options())
@@ -154,7 +171,23 @@ class CoNystromAttention(LandmarkAttention):
     def _kernel(self, state: State) -> Kernel:
         from co_nystrom.modules.nystrom.binding import bind
 
-        return bind(self, state)
+        return bind(self, state, self._landmarks(), self._options())
+
+    def _kernel_work(self) -> Work:
+        channels, heads = self.embed_dim, self.num_heads
+        n, m, taps = self.sequence_len, self.num_landmarks, self.conv_kernel_size or 0
+        continual = self.key_landmarks is None
+        # Two sets of logits, a token in and a token out, the pseudo-inverse, and the read.
+        own: float = 5 * m * channels + heads * m**2
+        if continual:  # m times in n steps, a landmark is new.
+            link = m**2 * channels + heads * 4 * m**3 * (self.pinv_iterations or 0)
+            own += (link + 2 * n * channels) * m / n
+        if not self._retroactive:
+            return self._work(own + taps * channels)
+        own += m**2 * channels + continual * n * m * channels
+        if taps == 0 and m < self.head_dim:  # The H·m summaries are projected, and then mixed.
+            return self._work(own + n * heads * m * channels, (m - 1) * channels**2)
+        return self._work(own + n * (m + taps) * channels, (n - 1) * channels**2)
 
     def extra_repr(self) -> str:
         kind = "continual" if self.key_landmarks is None else "fixed"

@@ -1,24 +1,20 @@
 """Binds the segment and cell kernels to a Compact Recurrent block."""
 
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from co_nystrom.kernels import dense
-from co_nystrom.kernels.jit import scratch
-from co_nystrom.kernels.plan import Plan
+from co_nystrom.kernels.plan import Plan, scratch
+from co_nystrom.kernels.runner import Runner
 from co_nystrom.modules.base import State
 from co_nystrom.modules.layer import lower_norm
 from co_nystrom.modules.native import Array, Kernel, linear, view, views
 from co_nystrom.modules.recurrent import kernel as segments
-from co_nystrom.modules.recurrent.functional import Parts
-
-if TYPE_CHECKING:
-    from co_nystrom.modules.recurrent import CoCompactRecurrentBlock
+from co_nystrom.modules.recurrent.functional import Block, Parts
 
 
-def bind(block: "CoCompactRecurrentBlock", state: State) -> Kernel:
+def bind(block: Block, state: State) -> Kernel:
     streams, channels, layers = len(state[0]), block.embed_dim, block._layers()
     parts = Parts.of(block, state)
     positions, memory, hidden = views((parts.position, parts.memory, parts.hidden))
@@ -27,9 +23,11 @@ def bind(block: "CoCompactRecurrentBlock", state: State) -> Kernel:
 
     def step(plan: Plan, x: Array) -> Array:
         tokens, carried = plan.buffer(channels), (positions, memory, hidden)
+        plan.work((() if block.memory else memory, () if block.recurrent_position else hidden))
         opening = plan.subplan(1, channels)
         stream = _open(opening, block, caches)
-        routine = opening.calls(), opening.input, stream
+        routine = opening, opening.input, stream
+        plan.work(work)
         plan.native(segments.open_segments, tokens, x, carried, block.segment_len, routine)
         if block.position_rnn is not None:
             plan.native(dense.add, tokens, block.position_rnn.lower(plan, tokens, hidden))
@@ -49,9 +47,10 @@ def bind(block: "CoCompactRecurrentBlock", state: State) -> Kernel:
         return y
 
     @cache
-    def one_step() -> tuple[Plan, Array]:
+    def one_step() -> tuple[Runner, Array]:
         plan = Plan(streams, channels)
-        return plan, step(plan, plan.input)
+        answer = step(plan, plan.input)
+        return Runner(plan), answer
 
     def lower(plan: Plan, x: Array) -> Array:
         if len(x) == streams:
@@ -62,12 +61,12 @@ def bind(block: "CoCompactRecurrentBlock", state: State) -> Kernel:
         plan.python(partial(_in_turn, *one_step(), *clips))
         return out
 
-    return Kernel(lower, views(state))
+    return Kernel(lower)
 
 
-def _open(plan: Plan, block: "CoCompactRecurrentBlock", caches: tuple[Array, ...]) -> Array:
+def _open(plan: Plan, block: Block, caches: tuple[Array, ...]) -> Array:
     """Plan to put one stream's memory in every cache. Gives the place that says which stream."""
-    stream, layers = np.zeros(1, np.int64), block._layers()
+    stream, layers = plan.work(np.zeros(1, np.int64)), block._layers()
     x = plan.input
     for layer, own in zip(layers, caches, strict=True):
         attention, heads = layer.self_attn, plan.buffer(block.embed_dim)
@@ -80,8 +79,8 @@ def _open(plan: Plan, block: "CoCompactRecurrentBlock", caches: tuple[Array, ...
     return stream
 
 
-def _in_turn(step: Plan, answer: Array, x: Array, out: Array) -> None:
+def _in_turn(step: Runner, answer: Array, x: Array, out: Array) -> None:
     for t in range(x.shape[1]):
-        step.input[...] = x[:, t]
+        step.plan.input[...] = x[:, t]
         step.run()
         out[:, t] = answer

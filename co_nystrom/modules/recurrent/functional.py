@@ -2,21 +2,37 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from co_nystrom.functional.capture import fixed, holds
 from co_nystrom.functional.missing import Packing
 from co_nystrom.functional.precision import SATURATION
 from co_nystrom.functional.ring import blocks, span
 from co_nystrom.modules.base import State
-from co_nystrom.modules.cells import Scan
-from co_nystrom.modules.recurrent.segments import Cut, Slots
+from co_nystrom.modules.cells import Cell, Scan
+from co_nystrom.modules.layer import TransformerLayer
+from co_nystrom.modules.recurrent.segments import Cut, slots_of
+from co_nystrom.modules.segment_attention import SegmentAttention
 
-if TYPE_CHECKING:
-    from co_nystrom.modules.recurrent import CoCompactRecurrentBlock as Block
+
+class Block(Protocol):
+    """What the two forms read of a `CoCompactRecurrentBlock`."""
+
+    embed_dim: int
+    segment_len: int
+    memory: bool
+    recurrent_position: bool
+    position_rnn: Cell | None
+    position_table: nn.Parameter | None
+    memory_rnn: Cell | None
+    norm: nn.LayerNorm
+
+    def _layers(self) -> list[TransformerLayer[SegmentAttention]]: ...
+    def _like(self) -> Tensor: ...
+    def initial_state(self, num_streams: int) -> State: ...
 
 
 class Parts(NamedTuple):
@@ -28,7 +44,7 @@ class Parts(NamedTuple):
     caches: Sequence[Tensor]  # (B, 2H, L + 1, d) for each layer
 
     @classmethod
-    def of(cls, block: "Block", state: State) -> "Parts":
+    def of(cls, block: Block, state: State) -> "Parts":
         position, *rest = state
         memory, hidden = (
             rest.pop(0) if stored else rest[-1].new_zeros(position.shape[0], block.embed_dim)
@@ -36,12 +52,12 @@ class Parts(NamedTuple):
         )
         return cls(position, memory, hidden, rest)
 
-    def state(self, block: "Block") -> State:
+    def state(self, block: Block) -> State:
         vectors = [self.memory] * block.memory + [self.hidden] * block.recurrent_position
         return (self.position, *vectors, *self.caches)
 
 
-def token_steps(block: "Block", x: Tensor, count: Tensor, state: State) -> tuple[Tensor, State]:
+def token_steps(block: Block, x: Tensor, count: Tensor, state: State) -> tuple[Tensor, State]:
     """Answer `(B, T, C)` tokens, with each stream anywhere in a segment."""
     position, memory, hidden, caches = Parts.of(block, state)
     length, steps, caches = block.segment_len, x.shape[1], list(caches)
@@ -58,7 +74,7 @@ def token_steps(block: "Block", x: Tensor, count: Tensor, state: State) -> tuple
             hidden = piece.last(hidden, marks)
         else:
             marks = _table(block)[span(piece.place, piece.tokens.shape[1]) % length]
-        rows, slots = _rows(memory, piece.tokens, marks), Slots.of(piece, length)
+        rows, slots = _rows(memory, piece.tokens, marks), slots_of(piece, length)
         for i, layer in enumerate(block._layers()):
             cache = [caches[i]]
             rows = layer.around(rows, partial(layer.self_attn, slots=slots, cache=cache))
@@ -69,7 +85,7 @@ def token_steps(block: "Block", x: Tensor, count: Tensor, state: State) -> tuple
     return cut.join(answers), Parts(position + count, memory, hidden, caches).state(block)
 
 
-def token_clip(block: "Block", x: Tensor) -> Tensor:
+def token_clip(block: Block, x: Tensor) -> Tensor:
     """Answer the `(B, T, C)` tokens of new streams, which need no caches."""
     (streams, steps, channels), x = x.shape, _saturate(block, x)
     length = min(block.segment_len, fixed(steps))
@@ -80,7 +96,7 @@ def token_clip(block: "Block", x: Tensor) -> Tensor:
     return torch.cat(answers, 1).view(streams, -1, channels)[:, :steps]
 
 
-def frame_steps(block: "Block", clip: Tensor, state: State) -> tuple[Tensor, State]:
+def frame_steps(block: Block, clip: Tensor, state: State) -> tuple[Tensor, State]:
     """Answer `(B, C, T, P)` frames. One that comes in mid-segment ends that segment first."""
     parts, x = Parts.of(block, state), clip.movedim(1, -1)
     fixed(x.shape[1])
@@ -97,7 +113,7 @@ def frame_steps(block: "Block", clip: Tensor, state: State) -> tuple[Tensor, Sta
 
 
 def _whole_segments(
-    block: "Block", segments: Sequence[Tensor], memory: Tensor, causal: bool
+    block: Block, segments: Sequence[Tensor], memory: Tensor, causal: bool
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Each segment's answers, and the memory after it."""
     position_rnn, memory_rnn = _scans(block)
@@ -112,16 +128,16 @@ def _whole_segments(
         yield y, memory
 
 
-def _scans(block: "Block") -> list[Scan | None]:
+def _scans(block: Block) -> list[Scan | None]:
     return [None if rnn is None else rnn.scan() for rnn in (block.position_rnn, block.memory_rnn)]
 
 
-def _table(block: "Block") -> Tensor:
+def _table(block: Block) -> Tensor:
     assert block.position_table is not None
     return block.position_table
 
 
-def _saturate(block: "Block", x: Tensor) -> Tensor:
+def _saturate(block: Block, x: Tensor) -> Tensor:
     """Keep one huge token from overflowing in a norm or a gate, and so ruining the memory."""
     dtype = block._like().dtype
     limit = min(SATURATION, torch.finfo(dtype).max / 2)

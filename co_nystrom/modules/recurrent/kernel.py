@@ -7,8 +7,8 @@ import numpy as np
 
 from co_nystrom.kernels.attention import attend, split
 from co_nystrom.kernels.jit import Array, Arrays, kernel
-from co_nystrom.kernels.plan import invoke_all
 from co_nystrom.kernels.rows import admit, copy, fill, is_missing
+from co_nystrom.kernels.runner import invoke_all
 
 
 @kernel

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from co_nystrom import arguments, hooks
 from co_nystrom.modules.base import State, StreamingModule
 from co_nystrom.modules.cells import CELLS, Cell
+from co_nystrom.modules.costs import Work
 from co_nystrom.modules.layer import TransformerLayer, is_plain_linear, is_plain_norm
 from co_nystrom.modules.native import Kernel
-from co_nystrom.modules.recurrent import functional as recurrent_torch
+from co_nystrom.modules.recurrent import functional
 from co_nystrom.modules.segment_attention import SegmentAttention
 
 Layer = TransformerLayer[SegmentAttention]
@@ -128,10 +129,10 @@ class CoCompactRecurrentBlock(StreamingModule):
         return [*vectors, *[cache] * self.num_layers]
 
     def _advance(self, x: Tensor, count: Tensor, state: State) -> tuple[Tensor, State]:
-        return recurrent_torch.token_steps(self, x, count, state)
+        return functional.token_steps(self, x, count, state)
 
     def _clip(self, x: Tensor, count: Tensor) -> Tensor:
-        return recurrent_torch.token_clip(self, x)
+        return functional.token_clip(self, x)
 
     def _has_kernel(self) -> bool:
         layers, rnns = self._layers(), (self.position_rnn, self.memory_rnn)
@@ -152,6 +153,16 @@ class CoCompactRecurrentBlock(StreamingModule):
         from co_nystrom.modules.recurrent.binding import bind
 
         return bind(self, state)
+
+    def _kernel_work(self) -> Work:
+        def matrices(part: nn.Module) -> int:
+            return sum(weight.numel() for weight in part.parameters() if weight.ndim == 2)
+
+        channels, length, layers = self.embed_dim, self.segment_len, self._layers()
+        # Once a segment, the memory goes through the layers, as far as the last one's keys.
+        memory = sum(map(matrices, layers[:-1])) + 3 * channels**2
+        weights = sum(map(matrices, self.children())) + memory / length
+        return Work(weights, len(layers) * channels * (length + 3))
 
     # Frames have one axis more than the base expects.
 
@@ -180,7 +191,7 @@ class CoCompactRecurrentBlock(StreamingModule):
         if input.ndim == 3:
             return super()._torch_steps(input, state)
         hooks.derive_weights(self)
-        return recurrent_torch.frame_steps(self, input, state)
+        return functional.frame_steps(self, input, state)
 
     def _wants_kernel(self, input: Tensor) -> bool:
         return input.ndim == 3 and super()._wants_kernel(input)

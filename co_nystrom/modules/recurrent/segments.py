@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from co_nystrom.functional.capture import dot_product_attention
 from co_nystrom.functional.ring import span, take
+from co_nystrom.modules.segment_attention import Slots
 
 
 class Piece(NamedTuple):
@@ -72,29 +72,9 @@ class Cut(NamedTuple):
         return take(y[:, None], torch.where(step < room, step, step - room + self._width))[:, 0]
 
 
-class Slots(NamedTuple):
-    """How a piece's rows meet a cache. It is the same in every layer."""
-
-    row: Tensor  # (B, L + 1): the row that each slot takes, if it is `written`
-    written: Tensor  # (B, 1, L + 1, 1)
-    visible: Tensor  # (B, 1, W + 1, L + 1)
-
-    @classmethod
-    def of(cls, piece: Piece, length: int) -> "Slots":
-        width, device = piece.tokens.shape[1], piece.tokens.device
-        row = span(-piece.place, length + 1)
-        written = ((row > 0) & (row <= piece.taken[:, None])) | ((row == 0) & piece.opens())
-        visible = row[:, None, None] <= torch.arange(width + 1, device=device)[:, None]
-        return cls(row.clamp(0, width), written[:, None, :, None], visible)
-
-
-def attend_cached(
-    q: Tensor, kv: Tensor, cache: Tensor, slots: Slots, dropout: float
-) -> tuple[Tensor, Tensor]:
-    """Causal attention, and the next cache. `kv` and `cache` have 2H heads: keys, then values.
-
-    In mid-segment the memory is in the cache already, and row 0 is padding.
-    """
-    cache = torch.where(slots.written, take(kv, slots.row), cache)
-    keys, values = cache.chunk(2, 1)
-    return dot_product_attention(q, keys, values, slots.visible, dropout), cache
+def slots_of(piece: Piece, length: int) -> Slots:
+    width, device = piece.tokens.shape[1], piece.tokens.device
+    row = span(-piece.place, length + 1)
+    written = ((row > 0) & (row <= piece.taken[:, None])) | ((row == 0) & piece.opens())
+    visible = row[:, None, None] <= torch.arange(width + 1, device=device)[:, None]
+    return Slots(row.clamp(0, width), written[:, None, :, None], visible)

@@ -5,10 +5,12 @@ import torch
 from torch import Tensor
 
 from co_nystrom.arguments import Output
-from co_nystrom.functional.window import WindowState, exact_clip, window_steps
+from co_nystrom.functional.window import WindowState, window_steps
 from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.base import State
+from co_nystrom.modules.costs import Work
 from co_nystrom.modules.native import Kernel, views
+from co_nystrom.modules.window.functional import exact_clip, token_step
 
 
 class CoWindowAttention(StreamingAttention):
@@ -71,6 +73,11 @@ class CoWindowAttention(StreamingAttention):
             dropout=self._dropout,
         )
 
+    def _attend_token(
+        self, q: Tensor, k: Tensor, v: Tensor, count: Tensor, state: State
+    ) -> tuple[Tensor, State]:
+        return token_step(q, k, v, count, state)
+
     def _attend_clip(self, q: Tensor, k: Tensor, v: Tensor, count: Tensor) -> Tensor:
         return exact_clip(q, k, v, count, self._dropout)
 
@@ -78,7 +85,10 @@ class CoWindowAttention(StreamingAttention):
         return super()._has_kernel() and not self._retroactive
 
     def _kernel(self, state: State) -> Kernel:
-        from co_nystrom.kernels import attention as window
+        from co_nystrom.modules.window import kernel
 
-        arrays, work = views(state), np.empty(self.sequence_len, np.float32)
-        return Kernel(self._between_projections(window.window_steps, arrays, work), arrays)
+        work = np.empty(self.sequence_len, np.float32)
+        return Kernel(self._between_projections(kernel.window_steps, views(state), work, work=work))
+
+    def _kernel_work(self) -> Work:
+        return self._work(2 * self.sequence_len * self.embed_dim)

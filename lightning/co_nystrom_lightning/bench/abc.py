@@ -27,12 +27,13 @@ def _abc(activation: str = "exp", sequence_len: int | None = None) -> CoABC:
 def _projections(module: CoABC) -> Call:
     """The floor of a step: its three matrix–vector products, and nothing else."""
     from co_nystrom.kernels.plan import Plan
+    from co_nystrom.kernels.runner import Runner
 
     plan = Plan(1, module.embed_dim)
     for weight in module.parameters():
         if weight.ndim == 2:
             native.linear(plan, plan.input, weight, None)
-    return plan.run
+    return Runner(plan).run
 
 
 @torch.inference_mode()

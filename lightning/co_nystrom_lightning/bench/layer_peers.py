@@ -23,8 +23,8 @@ HAS_ONNX = all(map(find_spec, ("onnx", "onnxruntime", "onnxscript")))
 
 def floors(encoder: CoEncoder) -> dict[str, Call]:
     """Bare matrix–vector products over the encoder's weights: by BLAS, and by our own kernel."""
-    from co_nystrom.kernels.packed import Constants
-    from co_nystrom.kernels.plan import Plan
+    from co_nystrom.kernels.plan import Constants, Plan
+    from co_nystrom.kernels.runner import Runner
     from co_nystrom.modules.native import linear
 
     matrices = [weight.detach().clone() for weight in encoder.parameters() if weight.ndim == 2]
@@ -34,7 +34,7 @@ def floors(encoder: CoEncoder) -> dict[str, Call]:
         linear(plan, plan.input, matrix, None)
     stacked = torch.cat(matrices).numpy()
     product = partial(np.dot, stacked, plan.input[0], np.empty(len(stacked), np.float32))
-    return {"floor, BLAS": product, "floor, native": plan.run}
+    return {"floor, BLAS": product, "floor, native": Runner(plan).run}
 
 
 def exact_layers(shape: Shape, clip: Tensor, names: Collection[str]) -> dict[str, Call]:

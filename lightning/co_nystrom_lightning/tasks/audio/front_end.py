@@ -1,19 +1,23 @@
 """A log-mel spectrogram that streams."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from co_nystrom import StreamingModule
+from co_nystrom.extension import (
+    Array,
+    Kernel,
+    Plan,
+    view,
+    views,
+)
 from co_nystrom.functional.ring import span
 from co_nystrom.modules.base import State
-from co_nystrom.modules.native import Array, Kernel, view, views
 
-if TYPE_CHECKING:
-    from co_nystrom.kernels.plan import Plan
+from .mel_kernel import fft_tables, log_mel_steps
 
 __all__ = ["LogMel"]
 
@@ -97,22 +101,19 @@ class LogMel(StreamingModule):
         kept = samples.gather(1, span(count * self.block, recent.shape[1]))
         return y.to(x.dtype), (position + count, kept)
 
-    def _has_kernel(self) -> bool:
-        return True
-
     def _kernel(self, state: State) -> Kernel:
-        from .mel_kernel import fft_tables, log_mel_steps
-
         arrays, filters = views(state), view(self.filters)
         bands = np.array([row.nonzero()[0][[0, -1]] for row in filters]) + np.array([0, 1])
         weights = (view(self.taper), filters, bands, *views((self.floor, self.mean, self.scale)))
 
-        def lower(plan: "Plan", x: Array) -> Array:
+        def lower(plan: Plan, x: Array) -> Array:
             out = plan.buffer(self.stack * self.mels)
-            plan.native(log_mel_steps, out, x, arrays, weights, fft_tables(self._size), self.hop)
+            tables = fft_tables(self._size)
+            plan.work(tables[3:])
+            plan.native(log_mel_steps, out, x, arrays, weights, tables, self.hop)
             return out
 
-        return Kernel(lower, arrays)
+        return Kernel(lower)
 
     def extra_repr(self) -> str:
         sizes = f"frame={self.frame}, hop={self.hop}, mels={self.mels}, stack={self.stack}"

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from co_nystrom.kernels.jit import Array, Arrays, kernel, piece
-from co_nystrom.kernels.rows import copy, fill, is_missing
+from co_nystrom.extension import Array, Arrays, copy, fill, is_missing, kernel, piece
 
 __all__ = ["fft_tables", "log_mel_steps"]
 

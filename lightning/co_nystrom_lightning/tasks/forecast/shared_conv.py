@@ -1,19 +1,13 @@
 """One bank of filters, applied to every channel of a stream."""
 
-from typing import TYPE_CHECKING
-
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from co_nystrom import StreamingModule
+from co_nystrom.extension import Array, Kernel, Plan, exact_linear, view, window_rows
 from co_nystrom.functional.ring import span
 from co_nystrom.modules.base import State
-from co_nystrom.modules.native import Array, Kernel, view
-
-if TYPE_CHECKING:
-    from co_nystrom.kernels.plan import Plan
 
 __all__ = ["SharedConv"]
 
@@ -56,27 +50,13 @@ class SharedConv(StreamingModule):
         kept = span(count, self.receptive_field)[:, None].expand_as(recent)
         return y.flatten(1, 2).mT, (position + count, tokens.gather(2, kept))
 
-    def _has_kernel(self) -> bool:
-        return True
-
     def _kernel(self, state: State) -> Kernel:
-        from co_nystrom.kernels import dense, packed
-        from co_nystrom.kernels.order import window_rows
-
         positions, recent = view(state[0]), view(state[1].flatten(1))
-        weight, bias = view(self.weight), view(self.bias)
-        filters, taps = weight.shape
 
-        def lower(plan: "Plan", x: Array) -> Array:
-            windows, out = plan.buffer(recent.shape[1]), plan.buffer(self._channels * filters)
+        def lower(plan: Plan, x: Array) -> Array:
+            windows = plan.buffer(recent.shape[1])
             plan.native(window_rows, windows, x, positions, recent)
-            rows = out.reshape(-1, filters), windows.reshape(-1, taps)  # One for each channel.
-            if plan.constants is None or filters == 1:  # Packing would pad that to a whole panel.
-                plan.native(dense.linear, *rows, weight, bias, np.zeros(1, np.bool_))
-            else:
-                # Never in int8: beside one large tap, the hundreds of small ones would be lost.
-                panels = plan.constants.once(self, lambda: packed.pack(weight, int8=False))
-                plan.native(packed.linear, *rows, *panels, bias)
-            return out
+            # Never in int8: beside one large tap, the hundreds of small ones would be lost.
+            return exact_linear(plan, windows, self.weight, self.bias)
 
-        return Kernel(lower, (positions, recent))
+        return Kernel(lower)

@@ -1,17 +1,22 @@
 """An embedding that streams, so that a frozen step goes natively from a token to its logits."""
 
-from typing import TYPE_CHECKING
-
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from co_nystrom import StreamingModule
+from co_nystrom.extension import (
+    Array,
+    Kernel,
+    Plan,
+    add_scaled,
+    fill,
+    is_missing,
+    kernel,
+    view,
+)
 from co_nystrom.modules.base import State
-from co_nystrom.modules.native import Array, Kernel, view
-
-if TYPE_CHECKING:
-    from co_nystrom.kernels.plan import Plan
 
 __all__ = ["TokenEmbedding"]
 
@@ -40,20 +45,28 @@ class TokenEmbedding(StreamingModule):
         scale = torch.where(numbers == x, self._scale, torch.nan).to(x.dtype)
         return F.embedding(numbers[..., 0], self.weight) * scale, (state[0] + count,)
 
-    def _has_kernel(self) -> bool:
-        return True
-
     def _kernel(self, state: State) -> Kernel:
-        from .lookup_kernel import lookup_steps
-
         positions, table = view(state[0]), view(self.weight)
 
-        def lower(plan: "Plan", x: Array) -> Array:
+        def lower(plan: Plan, x: Array) -> Array:
             out = plan.buffer(table.shape[1])
-            plan.native(lookup_steps, out, x, positions, table, self._scale)
+            plan.native(_lookup_steps, out, x, positions, table, self._scale)
             return out
 
-        return Kernel(lower, (positions,))
+        return Kernel(lower)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[0]}, width={self.weight.shape[1]}"
+
+
+@kernel
+def _lookup_steps(out: Array, x: Array, positions: Array, table: Array, scale: float) -> None:
+    for row in range(len(x)):
+        number = x[row, 0]
+        if 0 <= number < len(table) and number == np.floor(number):
+            fill(out[row], 0.0)
+            add_scaled(out[row], table[int(number)], scale)
+        else:
+            fill(out[row], np.nan)
+        if not is_missing(x[row]):
+            positions[row // (len(x) // len(positions))] += 1

@@ -107,11 +107,6 @@ def _reader(attention: Any, keys: Tensor, values: Tensor, mask: Tensor | None) -
 
 
 def _restarted(module: Any, streams: int) -> Step:
-    """The step of new streams. `clean_state` unbinds the kernel, which costs many steps' time."""
-    state = module._stored()
-    if state is None or len(state[0]) != streams:
-        module.clean_state()
-    else:  # All zeros is a clean state, and these two kernels keep nothing else.
-        for tensor in state:
-            tensor.zero_()
+    """The step of new streams."""
+    module.clean_state()
     return module.forward_step

@@ -1,0 +1,31 @@
+"""What a `StreamingModule` of your own needs for a native kernel. Importing it loads Numba.
+
+Its `_kernel(state)` gives a `Kernel`, whose `lower(plan, x)` adds operations to a `Plan`. An
+operation is a function marked with `kernel`, which works on float32 arrays in place. It may call
+NumPy's scalar functions, functions marked with `piece`, and the helpers on rows that are here. It
+may not allocate, and nothing checks its indices.
+"""
+
+from co_nystrom.kernels.jit import Array, Arrays, kernel, piece
+from co_nystrom.kernels.order import window_rows
+from co_nystrom.kernels.plan import Plan
+from co_nystrom.kernels.rows import add_scaled, copy, fill, is_missing
+from co_nystrom.modules.native import Kernel, exact_linear, linear, view, views
+
+__all__ = [
+    "Array",
+    "Arrays",
+    "Kernel",
+    "Plan",
+    "add_scaled",
+    "copy",
+    "exact_linear",
+    "fill",
+    "is_missing",
+    "kernel",
+    "linear",
+    "piece",
+    "view",
+    "views",
+    "window_rows",
+]

@@ -1,0 +1,26 @@
+"""The host's attention, whose state can be saved. To freeze or export it, `convert` it."""
+
+from typing import Any
+
+import continual as co
+
+from co_nystrom.host_layers.base import (
+    Block,
+    HostAdapter,
+    Part,
+)
+
+
+class Attention(HostAdapter):
+    kinds = (co.SingleOutputMultiheadAttention, co.RetroactiveMultiheadAttention)
+
+    def __init__(self, layer: Any, kind: type) -> None:
+        super().__init__(layer, kind)
+        self.rows = layer.num_heads
+
+    def parts(self) -> list[Part]:
+        memories = self.layer._sdpa_default_state(batch_size=0)
+        return [
+            *(Block((None, *x.shape[1:])) for x in memories),
+            range(-self.layer.sequence_len, 1),
+        ]

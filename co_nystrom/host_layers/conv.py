@@ -1,0 +1,78 @@
+"""The host's convolutions."""
+
+from functools import partial
+
+import continual as co
+import torch
+import torch.nn.functional as F
+from continual.conv import _ConvCoNd
+from torch import Tensor
+
+from co_nystrom.host_layers.base import (
+    Answer,
+    Block,
+    HostAdapter,
+    Part,
+    Resume,
+    counted,
+    phases,
+    require_constant_padding,
+    timed,
+    written,
+    zeros,
+)
+from co_nystrom.kernels.flow import Flow, NoLowering, Tokens
+from co_nystrom.modules.native import grouped_linear, view_bias
+
+
+class Conv(HostAdapter):
+    kinds = (_ConvCoNd, co.Conv1d)
+
+    def parts(self) -> list[Part]:
+        layer, taps = self.layer, self.layer.kernel_size[0] - 1
+        sums = Block((taps, None, layer.out_channels, taps), len(layer.kernel_size) > 1)
+        return [sums, range(taps), phases(layer, taps + 1)] if taps else []
+
+    def step(self, x: Tensor, resume: Resume) -> Answer:
+        layer = self.layer
+        x, padding = x.unsqueeze(2), layer._step_padding
+        if layer.padding_mode != "zeros":
+            x, padding = F.pad(x, layer._step_space_rprt, layer.padding_mode), layer._step_time_pad
+        shares = layer._conv_func(
+            x, layer.weight, None, layer._step_stride, padding, layer.dilation, layer.groups
+        )
+        now, later = shares[:, :, 0], shares[:, :, 1:]
+        buffer, index, phase = resume(layer.init_state(later))
+
+        # The buffer's row from a steps ago holds its share of this output in column a − 1.
+        taps, space = buffer.shape[0], (1,) * (x.ndim - 3)
+        order = torch.arange(taps, device=x.device)
+        due = order == ((index - 1 - order) % taps)[:, None]
+        y = now + torch.where(due.view(taps, 1, 1, taps, *space), buffer, 0).sum((0, 3))
+        if layer.bias is not None:
+            y = y + layer.bias.view(-1, *space)
+        after = written(buffer, index, later), (index + 1) % taps, counted(phase, layer.stride[0])
+        return y, phase == layer.stride[0] - 1, after
+
+    def lower(self, flow: Flow, x: Tokens) -> Tokens:
+        from co_nystrom.host_layers import kernel
+
+        layer = self.layer
+        if self.kind is not co.Conv1d:
+            return super().lower(flow, x)
+        flow.expect(x, layer.in_channels)
+        require_constant_padding(layer)
+        channels, (taps,) = layer.out_channels, layer.kernel_size
+        if taps == 1 and not layer._stateless:
+            raise NoLowering("it has one tap, and a stride or padding")
+        # One row per channel and tap, the newest token's tap first.
+        weight = flow.once(layer, lambda: layer.weight.flip(2).mT.flatten(0, 1).contiguous())
+        bias = layer.bias if taps == 1 else None
+        parts = flow.apply(
+            partial(grouped_linear, weight=weight, bias=bias, groups=layer.groups), x
+        )
+        if taps == 1:
+            return parts
+        state = self.carried(flow, layer.init_state(zeros(flow, channels, taps - 1)))
+        offset = view_bias(layer.bias, channels)
+        return timed(kernel.conv, flow, parts, channels, *state, int(layer.stride[0]), offset)

@@ -1,0 +1,62 @@
+"""The host's layers that hold tokens back, or leave the first ones out."""
+
+import continual as co
+import torch
+from continual.transformer import RetroactiveUnity
+from torch import Tensor
+
+from co_nystrom.host_layers.base import (
+    Answer,
+    Block,
+    HostAdapter,
+    Part,
+    Resume,
+    counted,
+    timed,
+    written,
+    zeros,
+)
+from co_nystrom.kernels.flow import Flow, Tokens
+
+
+class Delay(HostAdapter):
+    kinds = (co.Delay,)
+
+    def parts(self) -> list[Part]:
+        delay = self.layer.delay
+        tokens = Block((delay + isinstance(self.layer, RetroactiveUnity), None), True)
+        return [tokens, range(-2 * delay, delay)] if delay else []
+
+    def step(self, x: Tensor, resume: Resume) -> Answer:
+        layer = self.layer
+        buffer, index = resume(layer.init_state(x))
+        place = index % layer.delay
+        y = buffer.index_select(0, place[None])[0]
+        return y, index >= 0, (written(buffer, place, x), counted(index, layer.delay))
+
+    def lower(self, flow: Flow, x: Tokens) -> Tokens:
+        from co_nystrom.host_layers import kernel
+
+        if self.layer.delay == 0:
+            return x
+        state = self.carried(flow, self.layer.init_state(zeros(flow, x.channels)))
+        return timed(kernel.delay, flow, x, x.channels, *state)
+
+
+class Skip(HostAdapter):
+    kinds = (co.Skip,)
+
+    def parts(self) -> list[Part]:
+        return [range(-self.layer.steps, 1)]
+
+    def step(self, x: Tensor, resume: Resume) -> Answer:
+        layer = self.layer
+        (index,) = resume((torch.tensor(-layer.steps, device=x.device),))
+        return x, index >= 0, (torch.where(index >= 0, index, index + 1),)
+
+    def lower(self, flow: Flow, x: Tokens) -> Tokens:
+        from co_nystrom.host_layers import kernel
+
+        due, flow.plan.guard = flow.plan.flag(), x.ready
+        flow.plan.native(kernel.skip, due, *self.carried(flow, [torch.tensor(-self.layer.steps)]))
+        return Tokens(x.rows, flow.both(x.ready, due))

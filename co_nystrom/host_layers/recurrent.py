@@ -1,0 +1,71 @@
+"""The host's RNNs."""
+
+from functools import partial
+from typing import Any
+
+import continual as co
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from co_nystrom.functional.cells import gru
+from co_nystrom.host_layers.base import (
+    Answer,
+    Block,
+    HostAdapter,
+    Part,
+    Resume,
+    zeros,
+)
+from co_nystrom.kernels.flow import Flow, Tokens
+from co_nystrom.modules.base import State
+from co_nystrom.modules.cells import lower_gru
+
+
+class Recurrent(HostAdapter):
+    kinds = (co.RNN, co.GRU, co.LSTM)
+    starts_at_zero = True
+
+    def _widths(self) -> list[int]:
+        layer = self.layer
+        return [layer.proj_size or layer.hidden_size] + [layer.hidden_size] * (layer.mode == "LSTM")
+
+    def parts(self) -> list[Part]:
+        return [Block((self.layer.num_layers, None, width)) for width in self._widths()]
+
+    def step(self, x: Tensor, resume: Resume) -> Answer:
+        layer = self.layer
+        state = resume(
+            tuple(x.new_zeros(layer.num_layers, x.shape[0], width) for width in self._widths())
+        )
+        layers = []
+        for i, weights in enumerate(layer.all_weights):
+            layers.append(_cell(layer, x, [tensor[i] for tensor in state], weights))
+            x = layers[-1][0]
+        return x, None, tuple(torch.stack(each) for each in zip(*layers, strict=True))
+
+    def lower(self, flow: Flow, x: Tokens) -> Tokens:
+        layer = self.layer
+        if self.kind is not co.GRU:
+            return super().lower(flow, x)
+        flow.expect(x, layer.input_size)
+        (state,) = self.carried(
+            flow, [zeros(flow, layer.hidden_size).repeat(layer.num_layers, 1, 1)]
+        )
+        for hidden, weights in zip(state, layer.all_weights, strict=True):
+            own = hidden[flow.streams.start : flow.streams.stop]
+            x = flow.apply(partial(lower_gru, hidden=own, weights=weights), x)
+        return x
+
+
+def _cell(layer: Any, x: Tensor, state: list[Tensor], weights: list[Any]) -> State:
+    biases = weights[2:4] if layer.bias else [None, None]
+    if layer.mode == "GRU":
+        return (gru(x[:, None], state[0], [*weights[:2], *biases])[:, 0],)
+    drive = F.linear(x, weights[0], biases[0]) + F.linear(state[0], weights[1], biases[1])
+    if layer.mode != "LSTM":
+        return (drive.tanh() if layer.mode == "RNN_TANH" else drive.relu(),)
+    admit, keep, candidate, show = drive.chunk(4, 1)
+    cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
+    hidden = show.sigmoid() * cell.tanh()
+    return (F.linear(hidden, weights[-1]) if layer.proj_size else hidden), cell
