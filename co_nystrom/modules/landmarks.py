@@ -60,12 +60,14 @@ class LandmarkAttention(StreamingAttention):
             shape = (self.num_heads, self.num_landmarks, self.head_dim)
             with torch.inference_mode(False):
                 landmarks = [self.in_proj_weight.new_zeros(shape) for _ in NAMES]
+        # DDP matches buffers by their order, so the kind is first and the others keep their places.
+        self._buffers.setdefault(KIND, None)
         for name, tensor in zip(NAMES, landmarks, strict=True):
-            self._parameters.pop(name, None)
-            self._buffers.pop(name, None)
             if trainable:
+                self._buffers.pop(name, None)
                 self._parameters[name] = nn.Parameter(tensor)
             else:
+                self._parameters.pop(name, None)
                 self._buffers[name] = tensor
         self._note_kind()
 
@@ -98,8 +100,9 @@ class LandmarkAttention(StreamingAttention):
     def _guard_kind(self) -> None:
         """A graph that is recorded right after such a load can't have read the new kind."""
         if is_recording():
+            fixed = getattr(self, KIND) > CONTINUAL / 2
             require(
-                (self._buffers[KIND] > CONTINUAL / 2) == self._fixed,
+                fixed if self._fixed else ~fixed,
                 "Expected the kind of landmarks that was recorded, but another was written into "
                 "the buffers. Pass what was loaded to `load_state_dict`.",
             )
@@ -123,6 +126,7 @@ class LandmarkAttention(StreamingAttention):
         super().__setstate__(state)
         if KIND not in self._buffers:  # It was pickled with `None` for continual landmarks.
             self._fixed = super().__getattr__(NAMES[1]) is not None
+            self._buffers = {KIND: None, **self._buffers}
             self._renew()
 
     def _load_from_state_dict(

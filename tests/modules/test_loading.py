@@ -95,6 +95,13 @@ def test_a_pickle_that_has_no_stand_ins_gets_them(kind):
     assert twin.state_dict().keys() == keys
 
 
+@pytest.mark.parametrize("before", KINDS)
+def test_buffers_keep_their_order_which_ddp_matches_them_by(before):
+    fresh, loaded = nystrom(), nystrom(before)
+    loaded.load_state_dict(fresh.state_dict())
+    assert list(dict(loaded.double().named_buffers())) == list(dict(fresh.named_buffers()))
+
+
 def test_loading_some_other_weight_leaves_the_landmarks():
     module = nystrom("fixed")
     module.load_state_dict({"out_proj.bias": torch.zeros(C)}, strict=False)
