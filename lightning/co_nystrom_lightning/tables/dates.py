@@ -36,7 +36,7 @@ _MONTH_NUMBERS = {"mrz": 3} | {
 _FILLER = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th|t$)|\bat\b")
 _CLOCK = (
     r"(?P<hour>\d\d?)(?:{mark}(?P<minute>\d\d)(?:{mark}(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
-    r"|(?=\s*[ap]m))\s*(?:(?P<half>[ap])\.?m\b\.?)?\s*"
+    r"|(?=\s*[ap]\.?m))\s*(?:(?P<half>[ap])\.?m\b\.?)?\s*"
     r"(?:(?P<utc>z|utc|gmt)|[a-z]{{2,3}}t\b)?\s*(?:(?P<east>[+-]\d\d?):?(?P<east_minute>\d\d)?)?"
 )
 _WHOLE_CLOCK = re.compile(_CLOCK.format(mark="[:.h]"), re.IGNORECASE)
@@ -46,7 +46,7 @@ _CLOCK_IN_DATE = re.compile(
 _DOTTED_CLOCK_IN_DATE = re.compile(r"(?<=\d\s)" + _CLOCK.format(mark=r"\.") + "$", re.IGNORECASE)
 _HOUR_IN_DATE = re.compile(r"(\d{4}-\d\d-\d\d|\d\d[./]\d\d[./]\d{4})[T ](\d\d?)h?(Z|[+-]\d\d)?")
 _COMPACT = re.compile(
-    r"((?:1[7-9]|20)\d\d)(\d\d)(\d\d)(?:[T _:-]?(\d\d)(?::?(\d\d))?(?::?(\d\d))?)?"
+    r"((?:1[7-9]|20)\d\d)(\d\d)(\d\d)(?:[T _:-]?(\d\d|\d(?=:))(?::?(\d\d))?(?::?(\d\d))?)?"
     r"(?:[.,]0+)?(Z|[+-]\d\d:?\d\d)?"
 )
 _ZONE_NAME = re.compile(r"\s*[(\[][A-Z][A-Za-z/_]+[)\]]|\s[A-Z][A-Za-z]+/[A-Z][A-Za-z_]+$")
@@ -104,10 +104,12 @@ def parse_date(cell: str, order: str, pivot: int = 69) -> tuple[int, int | None]
         return moment
     cell = _ZONE_NAME.sub("", cell)
     for mark in _BETWEEN.finditer(cell, 6):
-        end = cell[mark.end() :]
+        start, end = cell[: mark.start()], cell[mark.end() :]
+        if not re.search(r"\d{4}|\d\D+\d", start):  # Jan 07 - Jan 13 does not start in 2007.
+            continue
         is_end = _parse_moment(end, order, pivot) or _DURATION.fullmatch(end)
         if (is_end or (mark[0] != "-" and parse_clock(end))) and (
-            moment := _parse_moment(cell[: mark.start()], order, pivot)
+            moment := _parse_moment(start, order, pivot)
         ):
             return moment
     return _parse_moment(cell, order, pivot)

@@ -19,7 +19,7 @@ _KEYS = _set(
     "device node host server machine engine unit asset vehicle probe logger channel well buoy "
     "item product sku symbol ticker stock currency entity subject participant patient user "
     "variable parameter metric indicator element standort land bundesland stationid deviceid "
-    "sensorid userid"
+    "sensorid userid group"
 )
 _SUFFIXES = _set("name code no nr nbr num number")
 _CALENDAR = _set(

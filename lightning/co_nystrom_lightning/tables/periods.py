@@ -136,6 +136,10 @@ def parts_format(cells: Cells, decimals: Mapping[str, str], chosen: bool) -> Tim
         # A year that many rows share is an input.
         if read >= 0.8 and even >= least and (len(roles) > 1 or chosen or rank(time) > -0.4):
             found.append(time)
+            if least == 0 and "day" in roles:  # The names of the clock's parts say the rest.
+                clock = list(cells)[list(cells).index(roles["day"]) + 1 :][:1]
+                if any(named_part(name, "hour") for name in clock):
+                    return time
     return max(found, key=rank, default=None)
 
 

@@ -32,7 +32,12 @@ from .text import decode, find_delimiter, split_records
 from .time_columns import find_time_format
 from .time_names import counts_time
 from .times import parse_times, read_clocks
-from .unread_times import looks_like_time, refuse_mixed_periods, refuse_unread_time
+from .unread_times import (
+    looks_like_time,
+    refuse_fiscal_years,
+    refuse_mixed_periods,
+    refuse_unread_time,
+)
 
 __all__ = ["read_table"]
 
@@ -183,6 +188,7 @@ def _read_times(
     """The readable times by row position, in the order that they were recorded."""
     refuse_mixed_periods(cells, lines, time)
     clocks, offsets = read_clocks(cells, time, decimals)
+    refuse_fiscal_years(cells, lines, time, clocks)
     rows = np.arange(len(clocks))
     if np.sign(np.diff(clocks[~np.isnat(clocks)]).astype(np.int64)).sum() < -len(rows) / 4:
         rows = rows[::-1]

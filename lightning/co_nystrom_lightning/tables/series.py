@@ -55,6 +55,8 @@ def refuse_several_series(
     if timed and frame.index.has_duplicates:
         rows = np.flatnonzero(~frame.reset_index(allow_duplicates=True).duplicated())
         found = _sharing(ticks, keys, rows, min(12, len(rows) / 10))
+        # A short series beside a long one shares few times.
+        found = found or _sharing(ticks, [k for k in keys if k.is_named and k.is_text], rows, 2)
         if not found:
             _refuse_restart(frame.index[rows], lines[rows])
     elif not timed:
@@ -172,19 +174,23 @@ def _parts_rows(
         return False
     is_input = not named and is_category(key.name, key.values)
     is_state = "state" in words(key.name)  # A machine's, or a country's.
+    changes = np.flatnonzero(np.diff(codes)) + 1
+    numbers = numbers.drop(columns=key.name, errors="ignore")
     if _in_blocks(codes):
         lengths = np.bincount(codes)
         if is_input or key.values.hasnans or np.median(lengths) < (3 if key.is_text else 10):
             return False
         alike = lengths.min() == lengths.max()
         if key.is_text:
-            return named or (not timed and lengths.min() >= 3 and (alike or not is_state))
+            untimed = not timed and lengths.min() >= 3 and (alike or not is_state)
+            return named or untimed or _leaps(numbers, changes)
         return named or (not timed and alike and key.name == first)
 
-    changes = np.flatnonzero(np.diff(codes)) + 1
     in_turns = len(changes) >= 0.9 * (len(codes) - 1)
     staggered = len(changes) > len(codes) / 5 and _evenness(np.diff(ticks)) < 0.7
-    if not (named or in_turns or staggered) or len(changes) < 2 * size:
+    # A type of day changes as often, but comes back each week.
+    mixed = key.is_text and len(changes) > 0.4 * len(codes) > (codes[7:] == codes[:-7]).sum() / 2
+    if not (named or in_turns or staggered or mixed) or len(changes) < 2 * size:
         return False
     gaps = pd.Series(ticks).groupby(codes).diff()
     gaps = (gaps / gaps[gaps > 0].groupby(codes[gaps > 0]).transform("median")).dropna()
@@ -192,11 +198,13 @@ def _parts_rows(
     if staggered and (each_even or named or saved_apart):
         return True
     in_turns = in_turns and each_even
-    if is_input or not (named or in_turns):
+    if is_input or not (named or in_turns or mixed):
         return False
     if in_turns and (named or saved_apart):
         return True
-    contrast = _contrast(numbers.drop(columns=key.name, errors="ignore"), codes, changes)
+    contrast = _contrast(numbers, codes, changes)
+    if not (named or in_turns):
+        return len(changes) >= 10 and contrast > 5
     if named:
         return len(changes) >= 10 and contrast > 2
     if size in _CALENDAR_CYCLES or is_state:
@@ -208,6 +216,13 @@ def _evenness(gaps: np.ndarray) -> float:
     """The share of gaps that are near the usual one."""
     usual = np.quantile(gaps, 0.5, method="lower") if len(gaps) else 0
     return float(np.mean(np.abs(gaps - usual) <= usual / 4)) if usual else 0.0
+
+
+def _leaps(numbers: pd.DataFrame, changes: np.ndarray) -> bool:
+    """Whether some column moves further at each change of key than it does anywhere else."""
+    steps = numbers.reset_index(drop=True).diff().abs()
+    within = steps.drop(index=changes)
+    return bool(((steps.iloc[changes].min() > 2 * within.max()) & (within.median() > 0)).any())
 
 
 def _contrast(numbers: pd.DataFrame, codes: np.ndarray, changes: np.ndarray) -> float:

@@ -16,7 +16,7 @@ from .format import TimeFormat
 from .names import find_columns, fold
 from .options import TableOptions, is_none
 from .periods import coded_format, distinct_times, fit, parts_format
-from .time_names import is_end, is_start, is_time_name, named_part
+from .time_names import hints_at_hour, is_end, is_start, is_time_name, named_part
 from .unread_times import lacks_years
 
 __all__ = ["find_time_format"]
@@ -144,7 +144,7 @@ def _clock_roles(
         return {}
 
     def reads(roles: dict[str, str]) -> bool:
-        return fit(cells, replace(day, columns=day.columns | roles), decimals)[0] > 0.8
+        return fit(cells, TimeFormat(roles), decimals)[0] > 0.8
 
     roles: dict[str, str] = {}
     for part in ("hour", "minute", "second"):
@@ -160,10 +160,12 @@ def _clock_roles(
         return roles
     for name in sorted(others, key=is_end):
         named = is_time_name(name) or named_part(name, "hhmm") or named_part(name, "hour")
-        if name in decimals and (chosen or named) and fold(name) != "t":
+        if name in decimals and (chosen or named or hints_at_hour(name)) and fold(name) != "t":
             most = np.nanquantile(parse_numbers(others[name], decimals[name])[0], 0.99)
             role = "hour" if most <= 24 else "hhmm" if most <= 2400 else "hhmmss"
-            if not 24 < most < 100 and reads({role: name}):
+            # Rain per hour takes no even steps.
+            counts = chosen or named or fit(cells, TimeFormat({role: name}), decimals)[1] > 0.8
+            if not 24 < most < 100 and counts and reads({role: name}):
                 return {role: name}
     return {}
 

@@ -7,6 +7,7 @@ from .names import fold, words
 __all__ = [
     "counts_time",
     "hints_at_date",
+    "hints_at_hour",
     "hints_at_time",
     "is_end",
     "is_start",
@@ -25,7 +26,7 @@ _PARTS = {
     "week": "week wk ww epiweek isoweek weekyear weekofyear woche kw kalenderwoche semaine semana",
     "day": "day dd dy daymonth tag jour día dia giorno dag",
     "day_of_year": "doy jday yday dayyear dayofyear julian julianday",
-    "hour": "hour hr hh he hourending hourbeginning stunde heure",
+    "hour": "hour hr hh he hourending hourbeginning stunde heure ora uur godzina",
     "hhmm": "hhmm hrmn hourminute hourmin",
     "minute": "minute min mn mi mm",
     "second": "second sec ss",
@@ -33,7 +34,7 @@ _PARTS = {
 _IDLE_WORDS = {"calendar", "epi", "iso", "mmwr", "no", "nr", "num", "number", "of", "the"}
 _IDLE_WORDS |= {"local", "lst", "rtm", "utc"}
 _DATE_WORD = re.compile(
-    r".*(date|datum)|fecha|(year|yr|yyyy|yy)(mm|mo|mon|month|ww|week|dd|qtr)*|ym"
+    r".*(date|datum)|datenum|fecha|(year|yr|yyyy|yy)(mm|mo|mon|month|ww|week|dd|qtr)*|ym"
 )
 # Within a longer name, q is a flow and mm a length.
 _DATE_PARTS = {
@@ -58,6 +59,11 @@ def is_time_name(name: str) -> bool:
 def hints_at_date(name: str) -> bool:
     """Whether a name has a word such as date, year or week."""
     return any(word in _DATE_PARTS or _DATE_WORD.fullmatch(word) for word in words(name))
+
+
+def hints_at_hour(name: str) -> bool:
+    """Whether a name has a word for the hour, as OPR_HR does."""
+    return any(named_part(word, "hour") for word in words(name))
 
 
 def hints_at_time(name: str) -> bool:

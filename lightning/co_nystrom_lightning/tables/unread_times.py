@@ -16,6 +16,7 @@ __all__ = [
     "is_digits_of_time",
     "lacks_years",
     "looks_like_time",
+    "refuse_fiscal_years",
     "refuse_mixed_periods",
     "refuse_unread_time",
 ]
@@ -61,6 +62,24 @@ def refuse_mixed_periods(cells: Cells, lines: np.ndarray, time: TimeFormat) -> N
         )
 
 
+def refuse_fiscal_years(
+    cells: Cells, lines: np.ndarray, time: TimeFormat, clocks: np.ndarray
+) -> None:
+    """Raise `TableError` if January follows December within a year, which sorting would undo."""
+    if "year" not in time.columns or len(np.unique(clocks)) < 0.9 * len(clocks):
+        return
+    years = np.array(cells[time.columns["year"]])
+    days = np.diff(clocks) / np.timedelta64(1, "D")
+    days = days if (days > 0).sum() > (days < 0).sum() else -days
+    turns = np.flatnonzero((years[1:] == years[:-1]) & (days < -330)) + 1
+    if len(turns) > len(set(years)) / 2 and (days > 0).mean() > 0.8:
+        raise TableError(
+            f"The calendar starts again on line {lines[turns[0]]}, but {time.columns['year']!r} "
+            f"stays {years[turns[0]]}, as a fiscal year does. Write the calendar year, name other "
+            "columns with --time, or use --time none to take the rows in order."
+        )
+
+
 def looks_like_time(cells: Cells, name: str, decimals: Mapping[str, str]) -> bool:
     """Whether one column's name and cells suggest a time."""
     column = cells[name]
@@ -70,8 +89,9 @@ def looks_like_time(cells: Cells, name: str, decimals: Mapping[str, str]) -> boo
         values = parse_numbers(column, decimals[name])[0]
         values = values[~np.isnan(values)]
         steps = np.diff(values)
-        counts = len(steps) > 2 and values[0] > 10_000 and np.mean(steps == steps[0]) > 0.8
-        return bool(counts and steps[0]) or is_digits_of_time(name, values)
+        usual = np.median(steps) if len(steps) > 2 and values[0] > 10_000 else 0
+        counts = usual and np.isclose(steps, usual, rtol=0.01).mean() > 0.8
+        return bool(counts) or is_digits_of_time(name, values)
     distinct = len(set(column))
     # A label such as P1 comes back again and again, and a time does not.
     if distinct < 3 or (distinct <= 31 and 2 * distinct < sum(1 for _ in groupby(column))):
@@ -118,6 +138,7 @@ def _parts(cells: Cells) -> list[str]:
         ("year", "week"),
         ("year", "day_of_year"),
         ("month", "day"),
+        ("day", "hour"),
         ("day_of_year", "hour"),
         ("day_of_year", "hhmm"),
     ):

@@ -24,6 +24,11 @@ EUROPEAN = "{t:%d.%m.%Y %H:%M} - {end:%d.%m.%Y %H:%M}"
 # The times, the header of their columns, and how a row writes them.
 FORMS = [
     (HOURS, "MTU", EUROPEAN),
+    (HOURS, "Fecha,Hora", "{t:%d/%m/%Y},{t.hour}"),
+    (HOURS, "Date,Hour", "{t:%m/%d/%Y},{t.hour}"),
+    (HOURS, "OPR_DT,OPR_HR", "{t:%Y-%m-%d},{t.hour}"),
+    (HOURS, "TIMESTAMP", "{t:%Y%m%d} {t.hour}:00"),
+    (HOURS + pd.Timedelta("30min"), "Year,Month,Day,Hour,Minute", "{t:%Y,%m,%d,%H,%M}"),
     (HOURS, "MTU (CET/CEST)", EUROPEAN),
     (HOURS, "MTU", EUROPEAN + " (CET/CEST)"),
     (HOURS, "MTU", "{t:%d/%m/%Y %H:%M:%S} (CET) - {end:%d/%m/%Y %H:%M:%S} (CET)"),
@@ -157,6 +162,8 @@ def test_a_gap_in_utc_is_no_clock_change(read):
     ("times", "header", "form"),
     [
         (DAYS, "x", "{t:%b-%d}"),
+        (WEEKS, "Week", "{t:%b %d} - {end:%b %d %Y}"),
+        (HOURS, "day,hour", "{t.day_of_year},{t.hour}"),
         (DAYS, "x", "{t:%d-%b}"),
         (DAYS, "date", "{t:%y%m%d}"),
         (DAYS, "x", "{t.day} tammikuuta {t.year} {t.month}"),
@@ -181,6 +188,18 @@ def test_periods_of_several_lengths_stop(read):
     rows = [row for times, form in forms for row in written(times, "", form)[1:]]
     with pytest.raises(TableError, match=r"several lengths.*'2015 Q1'.*--time"):
         read("\n".join(["Title,CPI", *rows]))
+
+
+def test_julian_days_stop(read):
+    with pytest.raises(TableError, match="'JD', looks like a time"):
+        read("JD,v\n" + "".join(f"{t.to_julian_date():.5f},1.5\n" for t in HOURS))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_months_of_a_fiscal_year_are_not_sorted(order, read):
+    rows = [f"{t.year + (t.month > 9)},{t:%B},1.5" for t in MONTHS[::order]]
+    with pytest.raises(TableError, match=r"'Year' stays.*fiscal.*--time"):
+        read("\n".join(["Year,Month,v", *rows]))
 
 
 def test_measurements_are_not_times(read):

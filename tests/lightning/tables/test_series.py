@@ -47,6 +47,31 @@ def test_a_number_under_any_name_is_a_key(times, read):
         read(panel("x", [4, 17, 9], times, "blocks"))
 
 
+@pytest.mark.parametrize("order", ["blocks", "any"])
+def test_levels_show_a_key_on_consecutive_times(order, read):
+    rng = np.random.default_rng(0)
+    codes = np.arange(120) // 40 if order == "blocks" else rng.integers(0, 3, 120)
+    frame = pd.DataFrame({"x": np.array(["ab", "cd", "ef"])[codes], "v": rng.random(120)}, HOURS)
+    assert list(read(frame.to_csv()).frame) == ["x", "v"]
+    with pytest.raises(TableError, match="column 'x'"):
+        read(frame.assign(v=frame["v"] + 10 * codes).to_csv())
+
+
+def test_a_short_series_beside_a_long_one(read):
+    rows = [f"{t},{key},1.5" for key, times in (("a", HOURS), ("b", HOURS[:5])) for t in times]
+    with pytest.raises(TableError, match="column 'region'"):
+        read("\n".join(["time,region,v", *rows]))
+
+
+def test_a_rate_per_hour_is_no_clock(read):
+    rain = iter(np.random.default_rng(0).integers(0, 24, 240))
+    rows = [
+        f"{day:%F},{key},{next(rain)}" for day in pd.date_range("2024", periods=120) for key in "ab"
+    ]
+    with pytest.raises(TableError, match="column 'x'"):
+        read("\n".join(["date,x,mm per hour", *rows]))
+
+
 def test_series_are_averaged_on_request(read):
     text = panel("region", "ab", "equal", "blocks")
     assert read(text, step="1h", one_series=True).frame["load"].mean() == pytest.approx(5, abs=0.1)
