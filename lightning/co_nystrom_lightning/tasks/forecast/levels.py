@@ -48,7 +48,7 @@ class Levels(NamedTuple):
         jump = (high - low) * (reach / 10) ** 1.5
         early, late = (half.mean(axis=1) for half in np.array_split(training, 2, axis=1))
         rate = _RATE * (np.abs(late - early) < 0.5)
-        return cls(np.array(places), low - jump / 2, high + jump / 2, jump, rate)
+        return cls(np.array(places), low - jump, high + jump, jump, rate)
 
     def to_list(self) -> list[list[float]]:
         return [field.tolist() for field in self]
