@@ -51,6 +51,31 @@ def test_a_long_mp3_equals_one_whole_read(tmp_path):
     assert len(read_audio(path, RATE)) == len(whole)
 
 
+@pytest.mark.parametrize("has_xing", [False, True])
+def test_an_mp3_that_is_cut_or_padded(has_xing, tmp_path, capfd):
+    path = piped(tmp_path / "a.mp3", NOISE, "libmp3lame", "mp3")
+    if has_xing:
+        soundfile.write(path, NOISE, RATE)
+    data, whole = path.read_bytes(), read_audio(path, RATE)
+    assert "Xing" not in capfd.readouterr().err
+    path.write_bytes(data + bytes(8000))
+    np.testing.assert_array_equal(read_audio(path, RATE), whole)
+    path.write_bytes(data[:-20])
+    cut = read_audio(path, RATE)
+    np.testing.assert_array_equal(cut, whole[: max(len(cut), len(whole) - 576)])
+    path.write_bytes(data[1000:])
+    assert len(read_audio(path, RATE)) > 0.8 * len(whole)
+    path.write_bytes(data[:3000] + bytes(2000) + data[3000:])
+    with pytest.raises(UsageError, match="damaged"):
+        read_audio(path, RATE)
+
+
+def test_a_flac_that_ends_in_a_tag(tmp_path):
+    soundfile.write(path := tmp_path / "a.flac", SHORTS, RATE)
+    path.write_bytes(path.read_bytes() + b"TAG" + bytes(125))
+    np.testing.assert_array_equal(read_audio(path, RATE), SHORTS / 32_768)
+
+
 @pytest.mark.parametrize("name", ["a.mp3", "a.ogg"])
 def test_joined_files_are_not_read_in_part(name, tmp_path):
     soundfile.write(path := tmp_path / name, NOISE, RATE)

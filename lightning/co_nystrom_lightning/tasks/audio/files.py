@@ -26,8 +26,9 @@ _SUFFIXES = frozenset(f"{_READ} {_READ_RARELY} {_UNSUPPORTED}".split())
 _SPOKEN_DIGIT = re.compile(r"\d_[A-Za-z]+_(\d+)")
 _TEST_TAKES = 5
 _BLOCK = 2**18
+_MP3_FRAME = 576  # The samples of a frame, or of half a one.
 _MP3_TAIL = 3000  # The most bytes of padding and plain tags after the last sample.
-_JOINED = "it goes on past its end, as files that were joined do: convert it to WAV or FLAC"
+_JOINED = "it goes on past its end, as joined or damaged files do: convert it to WAV or FLAC"
 
 
 def find_audio(root: Path, labels: LabelSource = "auto") -> Listing:
@@ -63,8 +64,7 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
     with _opened(path) as sound:
         own_rate, blocks = sound.samplerate, []
         is_wide = sound.subtype in ("PCM_32", "FLOAT", "DOUBLE")
-        # A header may claim any length, as that of a recording that was piped does.
-        while len(block := sound.read(_BLOCK, "float32", always_2d=True)):
+        for block in _mp3_blocks(sound) if sound.format == "MP3" else _blocks(sound, _BLOCK):
             if not np.isfinite(block).all():
                 raise UsageError("it has samples that are NaN or infinite")
             check_floats(block)
@@ -78,6 +78,25 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
     if own_rate == rate:
         return samples
     return resample_poly(samples, rate, own_rate).astype(np.float32)
+
+
+def _blocks(sound: soundfile.SoundFile, size: int) -> Iterator[np.ndarray]:
+    """A header may claim any length, as a piped recording's does, and a tag may follow the end."""
+    left = sound.frames
+    while len(block := sound.read(min(size, left), "float32", always_2d=True)):
+        left -= len(block)
+        yield block
+
+
+def _mp3_blocks(sound: soundfile.SoundFile) -> list[np.ndarray]:
+    """One block, read by frames, since the last may be cut or be followed by padding."""
+    frames: list[np.ndarray] = []
+    try:
+        frames.extend(_blocks(sound, _MP3_FRAME))
+    except soundfile.LibsndfileError:
+        if sound.name.read().partition(b"TAG")[0].strip(b"\0"):
+            raise UsageError(_JOINED) from None
+    return [np.concatenate(frames)] if frames else []
 
 
 class _Sound(soundfile.SoundFile):
@@ -98,12 +117,20 @@ class _Mp3(io.BytesIO):
         return super().seek(40 * len(self.getvalue()) if is_size else offset, whence)
 
 
+def _mp3(data: bytes) -> io.BytesIO:
+    """Its bytes from the first frame on. A recording of a broadcast starts within one."""
+    marks = Counter(re.findall(rb"\xff[\xe2-\xfd]", data[:_BLOCK]))
+    if marks and not data.startswith(b"ID3"):
+        data = data[data.index(marks.most_common(1)[0][0]) :]
+    return io.BytesIO(data) if re.search(rb"\0{7}(Xing|Info)\0{3}", data) else _Mp3(data)
+
+
 def _source(path: Path) -> Path | bytes | io.BytesIO:
     """What soundfile must open to find all the samples."""
     name = path if os.name == "nt" else os.fsencode(path)
     with _Sound(name) as sound:
         if sound.format == "MP3":
-            return _Mp3(path.read_bytes())
+            return _mp3(path.read_bytes())
         if sound.frames or sound.format not in ("WAV", "WAVEX", "RF64"):
             return name
     # The writer could not go back to fill in the length.
@@ -115,7 +142,7 @@ def _check_end(sound: soundfile.SoundFile, path: Path) -> None:
     if sound.format == "OGG" and b"OggS\0\2" in path.read_bytes().partition(b"OggS\0\4")[2]:
         raise UsageError(_JOINED)
     if sound.format == "MP3":
-        rest = sound.name.read()
+        rest = sound.name.read().strip(b"\0")
         if len(rest) > _MP3_TAIL and not re.search(b"APETAGEX|LYRICSBEGIN", rest):
             raise UsageError(_JOINED)
 
