@@ -1,6 +1,6 @@
 """What the attention modules share: projections, heads and the two output modes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from co_nystrom import arguments
 from co_nystrom.arguments import Output
 from co_nystrom.functional import newton_schulz as ns
+from co_nystrom.functional import saved_landmarks as saved
 from co_nystrom.functional.missing import real_tokens
 from co_nystrom.functional.precision import full_precision, saturate, wide_dtype, widen
 from co_nystrom.modules import native
@@ -263,6 +264,12 @@ class StreamingAttention(StreamingModule):
             return native.linear(plan, heads, out_proj.weight, out_proj.bias)
 
         return lower
+
+    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *args: Any) -> None:
+        """Take the weights of a `CoNystromAttention` too, unless its landmarks are fixed."""
+        if saved.KIND not in self._buffers and saved.landmarks_in(state_dict, prefix) is None:
+            state_dict = saved.without_landmarks(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def extra_repr(self) -> str:
         transform = f", newton_schulz={self.newton_schulz}" if self.newton_schulz else ""

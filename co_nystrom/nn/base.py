@@ -1,6 +1,6 @@
 """What the drop-ins share: the call of `nn.MultiheadAttention`, padding and Newton–Schulz."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, get_args
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from co_nystrom import arguments
 from co_nystrom.arguments import Output
 from co_nystrom.functional import newton_schulz as ns
+from co_nystrom.functional import saved_landmarks as saved
 from co_nystrom.functional.capture import as_one_node, constant, is_transformed, require
 from co_nystrom.functional.missing import Packing, real_tokens
 from co_nystrom.hooks import derive_weights
@@ -218,6 +219,12 @@ class DropIn(nn.Module):
             biases = (None,) * 3 if bias is None else bias.chunk(3)
             projected = [F.linear(*x) for x in zip(inputs, weight.chunk(3), biases, strict=False)]
         return [x.unflatten(2, (self.num_heads, -1)).transpose(1, 2) for x in projected]
+
+    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *args: Any) -> None:
+        """Take the weights of a `CoNystromAttention` too, unless its landmarks are fixed."""
+        if saved.landmarks_in(state_dict, prefix) is None:
+            state_dict = saved.without_landmarks(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def extra_repr(self) -> str:
         return (

@@ -1,15 +1,11 @@
 """Nyström attention on whole sequences."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from co_nystrom import arguments
 from co_nystrom.arguments import Output
 from co_nystrom.functional import nystrom
-from co_nystrom.functional import saved_landmarks as saved
 from co_nystrom.functional.precision import full_precision, widen
 from co_nystrom.nn.base import DropIn, Source, new_state
 from co_nystrom.nn.call import Form
@@ -123,12 +119,6 @@ class NystromAttention(DropIn):
             tokens = [(heads, length, d) for length in (1, n, n, m, m)]
             state = nystrom.ContinualState(*new_state(q, [*tokens, (heads, d), (heads, d)]))
             return nystrom.continual_steps(q, k, v, count, state, options)[0]
-
-    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *args: Any) -> None:
-        """Take the weights of a `CoNystromAttention` too, unless its landmarks are fixed."""
-        if saved.landmarks_in(state_dict, prefix) is None:
-            state_dict = saved.without_landmarks(state_dict, prefix)
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def extra_repr(self) -> str:
         conv = "" if self.conv_weight is None else f", conv_kernel_size={self.conv_kernel_size}"
