@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from co_nystrom.functional.capture import as_one_node, require, same
+from co_nystrom.hooks import GLOBAL_TABLES
 from co_nystrom.modules.attention import StreamingAttention
 from co_nystrom.modules.base import State, StreamingModule
 from co_nystrom.modules.calls import HookedModule, call_forward, streaming_call
@@ -38,6 +39,8 @@ class Convention(NamedTuple):
 class Adapter(HookedModule):
     """Gives `module` the layout and the results of the original. The state is the module's."""
 
+    _takes_turns = False  # The module does.
+
     def __init__(self, module: StreamingModule, convention: Convention) -> None:
         nn.Module.__init__(self)
         self.module, self.convention, self.training = module, convention, module.training
@@ -64,7 +67,8 @@ class Adapter(HookedModule):
         return (y, None) if self.convention.with_weights else y
 
     def _result(self, output: Tensor | None) -> Tensor | None:
-        return None if output is None else self.convention.from_ours(output)
+        # Every layout has `(B, C)` alike.
+        return output if output is None or output.ndim == 2 else self.convention.from_ours(output)
 
     def forward(
         self,
@@ -77,8 +81,13 @@ class Adapter(HookedModule):
             return as_one_node(self, src, mask, src_key_padding_mask, is_causal)
         return self._clip(src, src_key_padding_mask, mask, bool(is_causal))
 
-    @streaming_call
     def forward_step(self, input: Tensor, update_state: bool = True) -> Tensor | None:
+        if self.training or self._forward_pre_hooks or self._forward_hooks or any(GLOBAL_TABLES):
+            return self._hooked_step(input, update_state=update_state)
+        return self._result(self.module.forward_step(input, update_state))
+
+    @streaming_call
+    def _hooked_step(self, input: Tensor, update_state: bool) -> Tensor | None:
         return self._result(self.module.forward_step(input, update_state))
 
     @streaming_call

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 from torch._C import _current_graph_task_id, _is_tracing
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling as _in_dynamo
 
 from co_nystrom import hooks
@@ -237,6 +238,7 @@ class StreamingModule(FixedOptions, HookedModule):
         needs_graph = torch.is_grad_enabled() and any(
             tensor.requires_grad for tensor in (input, *self.parameters())
         )
+        needs_graph |= forward_ad._current_level >= 0  # Forward mode ignores `no_grad`.
         return not needs_graph and self._kernel_suits(input.shape[0], input.shape[2])
 
     def _can_bind(self) -> bool:

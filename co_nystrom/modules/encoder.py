@@ -14,6 +14,7 @@ from co_nystrom.modules.base import State, StreamingModule
 from co_nystrom.modules.layer import ACTIVATIONS, TransformerLayer, is_plain_norm, lower_norm
 from co_nystrom.modules.native import Array, Kernel
 from co_nystrom.modules.recent import RecentTokens
+from co_nystrom.modules.turns import copy_in_turn
 
 if TYPE_CHECKING:
     from co_nystrom.kernels.plan import Plan
@@ -46,6 +47,7 @@ class CoEncoder(StreamingModule):
     """
 
     _fixed_options = ("embed_dim", "num_layers")
+    __deepcopy__ = copy_in_turn
     norm: nn.Module | None
 
     def __init__(
@@ -106,7 +108,7 @@ class CoEncoder(StreamingModule):
     @property
     def receptive_field(self) -> int:
         reach = self._layers()[0].self_attn.receptive_field
-        return reach if self._retroactive else 1 + self.num_layers * (reach - 1)
+        return reach if self._retroactive else 1 + len(self.layers) * (reach - 1)
 
     @property
     def delay(self) -> int:
@@ -130,6 +132,14 @@ class CoEncoder(StreamingModule):
 
     def initial_state(self, num_streams: int) -> State:
         return tuple(tensor for part in self._parts() for tensor in part.initial_state(num_streams))
+
+    def _check_fit(self, stored: State | None) -> None:
+        if len({id(layer.self_attn) for layer in self._layers()}) < len(self.layers):
+            raise ValueError(
+                "Expected each layer to have its own attention, which keeps that layer's state, "
+                "but two share one. To tie layers, assign the parameters of one to the other."
+            )
+        super()._check_fit(stored)
 
     def _stored(self) -> State | None:
         states = [(part, part._stored()) for part in self._parts()]

@@ -73,7 +73,7 @@ def _open(plan: Plan, block: "CoCompactRecurrentBlock", caches: tuple[Array, ...
         normal = layer.lower_before(plan, x)
         qkv = linear(plan, normal, attention.in_proj_weight, attention.in_proj_bias)
         plan.native(segments.cache_memory, heads, qkv, stream, own)
-        if layer is not layers[-1]:
+        if own is not caches[-1]:
             attended = linear(plan, heads, attention.out_proj.weight, attention.out_proj.bias)
             x = layer.lower_after(plan, x, attended)
     return stream

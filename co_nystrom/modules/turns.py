@@ -5,6 +5,7 @@ a state in the middle of a step. Each model therefore has a lock. So does each o
 containers, whose step is only half taken between two of its layers.
 """
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -41,6 +42,12 @@ def in_turn(method: F) -> F:
     return cast(F, call)
 
 
+@in_turn
+def copy_in_turn(model: nn.Module, memo: dict[int, Any]) -> Any:
+    """The `__deepcopy__` of a module whose parts hold the state, and must all be at one step."""
+    return copy._reconstruct(model, memo, *model.__reduce_ex__(4))  # type: ignore[attr-defined]
+
+
 def between_steps(function: F) -> F:
     """Make a function of a whole model's state wait until no step is under way."""
 
@@ -65,7 +72,7 @@ def between_steps(function: F) -> F:
 
 def _stepping(model: object) -> Iterator[nn.Module]:
     """The outermost modules that hold their lock while they step."""
-    if hasattr(type(model), "_takes_turns"):
+    if getattr(type(model), "_takes_turns", False):
         yield cast(nn.Module, model)
     elif isinstance(model, nn.Module):
         for child in model.children():
@@ -74,5 +81,7 @@ def _stepping(model: object) -> Iterator[nn.Module]:
 
 for _container in (co.Sequential, co.BroadcastReduce, co.Parallel):
     _container._takes_turns = True
-    for _name in {"forward_step", "forward_steps", "clean_state"} & vars(_container).keys():
+    _container.__deepcopy__ = copy_in_turn
+    # `forward` too, since each of these calls sets its layers' call modes for a while.
+    for _name in ("forward", "forward_step", "forward_steps", "clean_state"):
         setattr(_container, _name, in_turn(vars(_container)[_name]))

@@ -1,19 +1,22 @@
 """Calls on one model take turns. With one token throughout, their order makes no difference."""
 
 import copy
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import continual as co
 import pytest
 import torch
 
 from co_nystrom import freeze, load_state, reset_streams, save_state, snapshot
+from co_nystrom.conversion.adapter import Adapter, Convention
+from co_nystrom.modules.turns import lock_of
 from co_nystrom.testing.compare import require_close
 from zoo import C, nystrom, window
 
 MODELS = {
     "module": nystrom,
     "container": lambda: co.Sequential(nystrom(), co.Residual(window()), nystrom("fixed")).eval(),
+    "adapter": lambda: Adapter(nystrom(), Convention()),
     "frozen": lambda: freeze(MODELS["container"](), 2),
 }
 
@@ -68,3 +71,13 @@ def test_a_snapshot_from_within_a_step_is_refused():
     model[0].register_forward_hook(lambda *_: snapshot(model) and None)
     with pytest.raises(RuntimeError, match="between two steps"):
         model.forward_step(torch.randn(2, C))
+
+
+@pytest.mark.parametrize("call", [copy.deepcopy, lambda model: model(torch.randn(2, C, 3))])
+def test_a_copy_and_a_clip_wait_for_a_step_to_end(call):
+    model = MODELS["container"]()
+    with ThreadPoolExecutor(1) as other:
+        with lock_of(model):
+            waiting = other.submit(call, model)
+            assert not wait([waiting], timeout=0.2).done
+        waiting.result()

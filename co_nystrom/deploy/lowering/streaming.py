@@ -35,6 +35,7 @@ def _module(module: StreamingModule, graph: Graph, x: Tokens) -> Tokens:
 
 @lowering_rule(CoEncoder)
 def _encoder(encoder: CoEncoder, graph: Graph, x: Tokens) -> Tokens:
+    encoder._check_fit(None)
     _require_kernel(encoder, graph, x, all(layer.has_kernel() for layer in encoder._layers()))
     for layer in encoder._layers():
         attended = graph.lower(layer.self_attn, graph._apply(layer.lower_before, x))
