@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from co_nystrom.modules.calls import call_forward
 from co_nystrom.testing.compare import Violation
 
 STEP = 0
@@ -48,7 +49,7 @@ def stream(module: Any, clip: Tensor, sizes: Sequence[int] = (STEP,)) -> Tensor:
 
 def call_modes(module: Any, clip: Tensor) -> Iterator[tuple[str, Tensor]]:
     """Yield the name and the outputs of each way to run a clip, each from a clean state."""
-    yield "forward", module.forward(clip)
+    yield "forward", call_forward(module, clip)
     for name, sizes in (("forward_step", (STEP,)), ("forward_steps", (clip.shape[2],))):
         module.clean_state()
         yield name, stream(module, clip, sizes)

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from co_nystrom.modules.calls import HookedModule
+from co_nystrom.hooks import derive_weights
+from co_nystrom.modules.calls import HookedModule, call_forward
 from co_nystrom.modules.copying import independent_copy
 from co_nystrom.testing.feeding import STEP, advance, stream
 
@@ -56,7 +57,8 @@ class Trial:
         """A new copy of the module, in `eval()` mode and with a clean state."""
         module: Any = independent_copy(self._module)
         module.clean_state()
-        return module.to(dtype or self.dtype)
+        derive_weights(module.to(dtype or self.dtype), own=True)
+        return module
 
     def running(self, dtype: torch.dtype | None = None) -> Any:
         """A new copy in the middle of a stream."""
@@ -85,4 +87,4 @@ class Trial:
         """What a clean `module` should give step by step: by `forward`, unless retroactive."""
         if self.retroactive:
             return stream(module, clip, (32,))
-        return self.as_steps(module.forward(clip), clip.shape[2])
+        return self.as_steps(call_forward(module, clip), clip.shape[2])

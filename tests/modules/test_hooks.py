@@ -6,6 +6,7 @@ import continual as co
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 from torchmetrics import MeanSquaredError
@@ -13,6 +14,7 @@ from torchmetrics import MeanSquaredError
 from abc_zoo import abc
 from co_nystrom import CoCausalConv, CoWindowAttention, OnnxStream, export_onnx, freeze
 from co_nystrom.deploy import lowering_rule
+from co_nystrom.testing import check_module
 from co_nystrom.testing.compare import require_close
 from co_nystrom.testing.feeding import MIXED, STEP, advance, stream
 from recurrent_zoo import block
@@ -297,3 +299,43 @@ def test_a_metric_that_views_its_input_takes_the_output():
     assert MeanSquaredError()(y, target).item() == pytest.approx(
         (y - target).square().mean().item()
     )
+
+
+def test_a_recurrent_block_streams_one_layer_at_two_depths():
+    model = block(num_layers=2)
+    model.layers[1] = model.layers[0]
+    require_streams_as_called(model, clip())
+
+
+def test_an_encoder_ties_parameters_and_refuses_one_attention_at_two_depths():
+    model, x = encoder(window()), clip()
+    first, second = (layer.self_attn for layer in model.layers)
+    second.in_proj_weight, second.out_proj = first.in_proj_weight, first.out_proj
+    require_streams_as_called(model, x)
+    model.layers[1] = model.layers[0]
+    for call in (lambda: model.forward_step(x[:, :, 0]), lambda: freeze(model)):
+        with pytest.raises(ValueError, match="its own attention"):
+            call()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_chunk_keeps_its_tangent():
+    model, x = window().requires_grad_(False), clip()
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, clip())
+        steps, whole = (forward_ad.unpack_dual(f(dual))[1] for f in (model.forward_steps, model))
+    require_close(steps, whole, "the tangent")
+
+
+@pytest.mark.parametrize("derive", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_the_kit_passes_a_normalised_weight(derive):
+    check_module(derive(CoCausalConv(2, 2, 2)), (2, 2), age=16)
+
+
+def test_a_container_runs_its_own_hook_when_it_is_called():
+    model, x = co.Sequential(window(), window()).eval(), clip()
+    model.register_forward_hook(halve)
+    with co.call_mode("forward_step"):
+        steps = torch.stack([model(token) for token in x.unbind(2)], 2)
+    require_close(steps, model(x), "the steps")
+    require_streams_as_called(co.Sequential(model), x)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from co_nystrom.modules.calls import call_forward
 from co_nystrom.testing.compare import require, require_close
 from co_nystrom.testing.definitions import NoDefinitionError, definition
 from co_nystrom.testing.feeding import MIXED, call_modes, stream
@@ -29,7 +30,7 @@ def check(trial: Trial) -> None:
 
     if is_ours(module := trial.fresh()):
         answers = (
-            module.forward(clip),
+            call_forward(module, clip),
             module.forward_steps(clip),
             module.forward_step(clip[:, :, 0]),
         )
@@ -39,7 +40,7 @@ def check(trial: Trial) -> None:
     for length in {shortest, shortest + 1, trial.receptive_field}:
         start = clip[:, :, :length]
         expected, _ = _expected_forward(trial, start)
-        outputs = trial.fresh().forward(start)
+        outputs = call_forward(trial.fresh(), start)
         require_close(outputs, expected, f"forward on {length} tokens against {source}")
 
 
@@ -50,7 +51,7 @@ def _expected_forward(trial: Trial, clip: Tensor) -> tuple[Tensor, str]:
     try:
         return definition(module, clip), "the definition"
     except NoDefinitionError:
-        return module.forward(clip), "its own float64 result"
+        return call_forward(module, clip), "its own float64 result"
 
 
 def _expected_steps(trial: Trial, clip: Tensor, whole: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from co_nystrom.modules.calls import call_forward
 from co_nystrom.modules.copying import independent_copy
 from co_nystrom.testing.compare import require, require_close
 from co_nystrom.testing.feeding import STEP, advance
@@ -19,7 +20,7 @@ TOLERANCE = 1e-4
 
 def check(trial: Trial) -> None:
     with torch.enable_grad():
-        _check_slope(trial, "forward", lambda module, x: module.forward(x))
+        _check_slope(trial, "forward", lambda module, x: call_forward(module, x))
         _check_slope(trial, "forward_steps", lambda module, x: module.forward_steps(x))
         _check_truncation(trial)
         _check_inference(trial)

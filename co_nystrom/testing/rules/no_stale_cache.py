@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
 
+from co_nystrom.modules.calls import call_forward
 from co_nystrom.modules.copying import independent_copy
 from co_nystrom.testing.compare import require_close
 from co_nystrom.testing.feeding import STEP, stream
@@ -25,14 +27,14 @@ def check(trial: Trial) -> None:
 
     field = trial.receptive_field
     past, clip = trial.clip(field + 2), trial.clip(field + 4)
-    whole = independent_copy(target).forward(clip)
+    whole = call_forward(independent_copy(target), clip)
     from_clean = trial.predict_steps(independent_copy(target), clip)
     throughout = trial.predict_steps(independent_copy(target), torch.cat([past, clip], 2))
 
     def used() -> Any:
         """A module with the old weights, on which every call mode has had a chance to cache."""
         module = trial.fresh()
-        module.forward(past)
+        call_forward(module, past)
         module.forward_steps(past[:, :, :-1])
         module.forward_step(past[:, :, -1])
         return module
@@ -49,7 +51,7 @@ def check(trial: Trial) -> None:
         if trial.bounded:
             what = f"the steps a receptive field after {name}"
             require_close(outputs[:, :, -4:], throughout[:, :, -4:], what)
-        require_close(module.forward(clip), whole, f"forward after {name}")
+        require_close(call_forward(module, clip), whole, f"forward after {name}")
         module.clean_state()
         outputs = stream(module, clip, (STEP, field + 2))
         require_close(outputs, from_clean, f"a new stream after {name}")
@@ -88,6 +90,8 @@ def _load(module: Any, target: Any, assign: bool) -> Any:
 
 def _repickle(module: Any) -> Any:
     """Pickle and unpickle. Local classes and lambdas, which have no import path, pass as is."""
+    if any(map(is_parametrized, module.modules())):  # Torch pickles no such module.
+        return module
     local: list[Any] = []
 
     class Pickler(pickle.Pickler):

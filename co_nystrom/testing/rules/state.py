@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from co_nystrom.modules.calls import call_forward
 from co_nystrom.modules.copying import independent_copy
 from co_nystrom.testing.compare import identical, require, require_close
 from co_nystrom.testing.feeding import MIXED, advance, join, stream
@@ -83,7 +84,7 @@ def _check_copies(trial: Trial) -> None:
 def _check_calls_that_change_nothing(trial: Trial) -> None:
     clip = trial.clip()
     calls: dict[str, Callable[[Any], object]] = {
-        "forward": lambda m: m.forward(clip),
+        "forward": lambda m: call_forward(m, clip),
         "forward_step with update_state=False": lambda m: m.forward_step(
             clip[:, :, 0], update_state=False
         ),
@@ -100,7 +101,9 @@ def _check_calls_that_change_nothing(trial: Trial) -> None:
                 call(module)
                 require(identical(snapshot(module), before), f"{name} changes the state")
 
-    require_close(module.forward(clip), trial.fresh().forward(clip), "forward in mid-stream")
+    require_close(
+        call_forward(module, clip), call_forward(trial.fresh(), clip), "forward in mid-stream"
+    )
     peeked = module.forward_step(clip[:, :, 0], update_state=False)
     require_close(peeked, module.forward_step(clip[:, :, 0]), "a step with update_state=False")
     peeked = module.forward_steps(clip, update_state=False)

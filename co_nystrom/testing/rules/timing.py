@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from co_nystrom.modules.calls import call_forward
 from co_nystrom.testing.compare import require, require_close
 from co_nystrom.testing.feeding import advance
 from co_nystrom.testing.trial import Trial
@@ -27,7 +28,7 @@ def check(trial: Trial) -> None:
         require(delay == window - 1, f"a window of {window} needs delay {window - 1}, got {delay}")
     require(module.forward_steps(clip[:, :, :0]) is None, "forward_steps on T = 0 must give None")
 
-    length = module.forward(clip).shape[2]
+    length = call_forward(module, clip).shape[2]
     require(length == trial.length, f"forward gave {length} outputs for {trial.length} tokens")
     plain = trial.fresh().forward_steps(clip)
     require(
