@@ -10,10 +10,10 @@ from unittest.mock import patch
 
 import pytest
 
-from co_nystrom_lightning.claim import Claim
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.cli.flags import Flags
 from co_nystrom_lightning.cli.sources import parse_run
+from co_nystrom_lightning.runs.claim import Claim
 from example_data import DATA, TINY_FLAGS, live_input
 
 ROOT = Path(__file__).parents[1]

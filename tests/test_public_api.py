@@ -16,7 +16,7 @@ import docstring_parser
 from co_nystrom_lightning import Predictor
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.cli.entry import COMMANDS
-from co_nystrom_lightning.shipped import shipped_recipes
+from co_nystrom_lightning.config.shipped import shipped_recipes
 from co_nystrom_lightning.tasks import TASKS
 from public import PUBLIC
 from public_site import Manual, build_site

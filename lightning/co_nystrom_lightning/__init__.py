@@ -4,7 +4,7 @@ Importing this package loads neither torch nor Lightning: each command imports w
 """
 
 from .errors import UsageError
-from .loading import load
-from .tasks.predictor import Predictor
+from .serving.loading import load
+from .tasks.base.predictor import Predictor
 
 __all__ = ["Predictor", "UsageError", "load"]

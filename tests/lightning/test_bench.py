@@ -5,7 +5,7 @@ import torch
 
 from co_nystrom_lightning.bench import nystrom, peers, run_bench
 from co_nystrom_lightning.bench.entrants import Shape, ours, peer
-from co_nystrom_lightning.bench.measure import peak_bytes
+from co_nystrom_lightning.reports.measure import peak_bytes
 
 SMALL = Shape(16, 2, 3, 12)
 

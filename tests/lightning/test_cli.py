@@ -201,7 +201,7 @@ def test_a_recipe_is_found_by_name_from_any_folder(refused):
 
 
 def test_the_demo_recipe_is_the_demo():
-    from co_nystrom_lightning.demo import DEMO_KEYS
+    from co_nystrom_lightning.cli.demo import DEMO_KEYS
 
     recipe = parse(shlex.join([str(ROOT / "recipes/forecast/elecdemand.yaml"), "--data=t.csv"]))
     assert recipe.settings() == ForecastConfig(**DEMO_KEYS).settings()

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from co_nystrom import CoCausalConv, freeze
 from co_nystrom_lightning import UsageError
-from co_nystrom_lightning.pipeline import Pipeline
+from co_nystrom_lightning.runs.pipeline import Pipeline
 from co_nystrom_lightning.tasks.forecast.network import centring
 from co_nystrom_lightning.tasks.forecast.ridge import fit_lookback, ridge
 from co_nystrom_lightning.tasks.forecast.shared_conv import SharedConv

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from co_nystrom_lightning.cli import main
-from co_nystrom_lightning.folder import RunFolder
+from co_nystrom_lightning.runs.folder import RunFolder
 from co_nystrom_lightning.training import Learner
 
 TINY = "--width 8 --heads 2 --layers 1 --feedforward 8 --batch-size 2 --dropout 0.1"

@@ -12,8 +12,8 @@ import torch
 
 from co_nystrom_lightning import load
 from co_nystrom_lightning.cli import main
-from co_nystrom_lightning.features import RowEncoder, RowFeed
-from co_nystrom_lightning.features.layer import RowLayer
+from co_nystrom_lightning.data.features import RowEncoder, RowFeed
+from co_nystrom_lightning.data.features.layer import RowLayer
 from co_nystrom_lightning.tables import TableOptions, read_table
 
 from .served import served_run  # noqa: F401

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from co_nystrom_lightning import load
-from co_nystrom_lightning.features import Column, RowEncoder, RowFeed, screen_tables
-from co_nystrom_lightning.features.fence import PATIENCE
-from co_nystrom_lightning.features.layer import RowLayer
-from co_nystrom_lightning.features.screen import Screen
+from co_nystrom_lightning.data.features import Column, RowEncoder, RowFeed, screen_tables
+from co_nystrom_lightning.data.features.fence import PATIENCE
+from co_nystrom_lightning.data.features.layer import RowLayer
+from co_nystrom_lightning.data.features.screen import Screen
 from co_nystrom_lightning.tables import TableOptions, read_table
 from co_nystrom_lightning.tasks.detect.config import DetectConfig
 from co_nystrom_lightning.tasks.detect.task import DetectTask

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from co_nystrom_lightning import UsageError
-from co_nystrom_lightning.features import RowEncoder, RowFeed, Splits
+from co_nystrom_lightning.data.features import RowEncoder, RowFeed, Splits
 from co_nystrom_lightning.tables import read_table
 
 

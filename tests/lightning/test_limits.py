@@ -9,12 +9,13 @@ from unittest.mock import Mock
 import psutil
 import pytest
 
-from co_nystrom_lightning import UsageError, limits
+from co_nystrom_lightning import UsageError
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.cli.sources import parse_run
-from co_nystrom_lightning.limits import MOST, check_limits
-from co_nystrom_lightning.pipeline import Pipeline
-from co_nystrom_lightning.shipped import shipped_recipes
+from co_nystrom_lightning.config.shipped import shipped_recipes
+from co_nystrom_lightning.runs import limits
+from co_nystrom_lightning.runs.limits import MOST, check_limits
+from co_nystrom_lightning.runs.pipeline import Pipeline
 from co_nystrom_lightning.tasks import TASKS
 
 # These are no sizes, or their configs bound them.

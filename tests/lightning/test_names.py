@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from co_nystrom_lightning.cli import main
-from co_nystrom_lightning.figures import save_png
+from co_nystrom_lightning.reports.figures import save_png
 
 NAME = "[/b]\x1b[2J$\\x{$"
 

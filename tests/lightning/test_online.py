@@ -14,12 +14,12 @@ from co_nystrom import CoCausalConv, CoEncoder, CoWindowAttention
 from co_nystrom_lightning import UsageError
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.config import RunConfig
-from co_nystrom_lightning.mechanisms import Mechanism
-from co_nystrom_lightning.online import OnlinePass
-from co_nystrom_lightning.pipeline import Pipeline
+from co_nystrom_lightning.config.mechanisms import Mechanism
+from co_nystrom_lightning.runs.pipeline import Pipeline
 from co_nystrom_lightning.storage import digest
 from co_nystrom_lightning.tasks import TASKS, TaskEntry
 from co_nystrom_lightning.tasks.base import Batch, Episode, OfflineTask
+from co_nystrom_lightning.training.online import OnlinePass
 
 
 def test_each_episode_starts_clean():

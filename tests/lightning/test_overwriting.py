@@ -11,11 +11,11 @@ import pytest
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from co_nystrom_lightning.claim import Claim
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.cli.sources import parse_run
-from co_nystrom_lightning.folder import RunFolder
-from co_nystrom_lightning.saved_model import SavedModel
+from co_nystrom_lightning.runs.claim import Claim
+from co_nystrom_lightning.runs.folder import RunFolder
+from co_nystrom_lightning.tasks.saved_model import SavedModel
 from co_nystrom_lightning.tasks.video.config import VideoConfig
 from co_nystrom_lightning.training import Learner
 

@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 
 from co_nystrom_lightning import UsageError, load
 from co_nystrom_lightning.cli import main
-from co_nystrom_lightning.pipeline import Pipeline
+from co_nystrom_lightning.runs.pipeline import Pipeline
 from co_nystrom_lightning.training import Learner
 
 BASELINES = ["persistence", "seasonal_naive", "linear"]

@@ -13,8 +13,8 @@ from rich.console import Console
 from co_nystrom.deploy import save_state
 from co_nystrom.deploy.state.caches import read_caches
 from co_nystrom_lightning import UsageError, load
-from co_nystrom_lightning.features.mappings import MappingReader
-from co_nystrom_lightning.pipeline import Pipeline
+from co_nystrom_lightning.data.features.mappings import MappingReader
+from co_nystrom_lightning.runs.pipeline import Pipeline
 from co_nystrom_lightning.tables import TableOptions, read_table
 
 from .served import served_run  # noqa: F401

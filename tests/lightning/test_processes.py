@@ -14,7 +14,7 @@ import torch
 from rich.console import Console
 
 from co_nystrom_lightning.cli import main
-from co_nystrom_lightning.pipeline import Pipeline
+from co_nystrom_lightning.runs.pipeline import Pipeline
 from co_nystrom_lightning.tasks.base import Batch
 from co_nystrom_lightning.training import learner
 

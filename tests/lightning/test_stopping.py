@@ -16,9 +16,9 @@ from rich.console import Console
 
 from co_nystrom_lightning import terminal
 from co_nystrom_lightning.cli import main
-from co_nystrom_lightning.online import telling_of_compiling
-from co_nystrom_lightning.pipeline import Pipeline
+from co_nystrom_lightning.runs.pipeline import Pipeline
 from co_nystrom_lightning.training import Learner
+from co_nystrom_lightning.training.online import telling_of_compiling
 
 
 @pytest.fixture

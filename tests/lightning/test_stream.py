@@ -176,7 +176,7 @@ def test_bad_flags(flags, stream):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
 def test_a_signal_waits_for_whole_rows(number, status, stream, lines, served, tmp_path, capsys):
     """The signal comes in the middle of a step, and the input then ends inside a line."""
-    from co_nystrom_lightning.features import RowFeed
+    from co_nystrom_lightning.data.features import RowFeed
 
     def push(feed, row, push=RowFeed.push):
         tokens = push(feed, row)

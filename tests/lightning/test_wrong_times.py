@@ -12,10 +12,10 @@ import torch
 
 from co_nystrom import CoCausalConv
 from co_nystrom_lightning import UsageError
-from co_nystrom_lightning.features import RowEncoder, RowFeed
-from co_nystrom_lightning.serving import consumed
-from co_nystrom_lightning.serving.table import TablePredictor
+from co_nystrom_lightning.data.features import RowEncoder, RowFeed
+from co_nystrom_lightning.data.live import consumed
 from co_nystrom_lightning.tables import TableOptions, read_table
+from co_nystrom_lightning.tasks.base.table_predictor import TablePredictor
 
 HOURS = pd.date_range("2024-05-06", periods=400, freq="h")
 HEADER = "time,v,w\n"

@@ -14,7 +14,7 @@ from co_nystrom.modules import native
 from co_nystrom.modules.abc import CoABC
 from co_nystrom_lightning.bench import peers
 from co_nystrom_lightning.bench.entrants import Shape, in_float64, ours, peer
-from co_nystrom_lightning.bench.measure import Call, Figure, Result, checked, race
+from co_nystrom_lightning.reports.measure import Call, Figure, Result, checked, race
 
 SHAPE = Shape(landmarks=32)
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from co_nystrom_lightning.bench.measure import Figure, Result, checked, peak_bytes, race
 from co_nystrom_lightning.bench.nystrom import Case
+from co_nystrom_lightning.reports.measure import Figure, Result, checked, peak_bytes, race
 from co_nystrom_lightning.tasks.text.attention import AttentionConfig
 from co_nystrom_lightning.tasks.text.encoder import Encoder, Shape
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from co_nystrom_lightning.bench.documents import LENGTHS, MODES, OURS, name_of
-from co_nystrom_lightning.bench.measure import Result
-from co_nystrom_lightning.figures import save_png
+from co_nystrom_lightning.reports.figures import save_png
+from co_nystrom_lightning.reports.measure import Result
 
 
 def plot_lengths(results: Mapping[str, Result], path: Path) -> None:

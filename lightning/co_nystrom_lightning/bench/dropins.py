@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from co_nystrom.nn import NSAttention, swap_attention
-from co_nystrom_lightning.bench.measure import Figure, Result, checked, race
 from co_nystrom_lightning.bench.nystrom import Case
+from co_nystrom_lightning.reports.measure import Figure, Result, checked, race
 
 BATCH, TOKENS, CHANNELS, HEADS, FEED_FORWARD = 128, 65, 192, 12, 384
 

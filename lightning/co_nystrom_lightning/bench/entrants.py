@@ -10,8 +10,8 @@ from torch import Tensor
 
 from co_nystrom import CoNystromAttention, CoWindowAttention, StreamingModule
 from co_nystrom.arguments import Output
-from co_nystrom_lightning.bench.measure import Call, checked
 from co_nystrom_lightning.bench.peers import Step
+from co_nystrom_lightning.reports.measure import Call, checked
 
 
 class Shape(NamedTuple):

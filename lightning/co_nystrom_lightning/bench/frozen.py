@@ -12,8 +12,8 @@ from torch import Tensor
 from co_nystrom import CoEncoder, OnnxStream, export_onnx, freeze
 from co_nystrom_lightning.bench import layer_peers
 from co_nystrom_lightning.bench.entrants import Shape, endless, in_float64
-from co_nystrom_lightning.bench.measure import Call, Figure, Result, checked, race
 from co_nystrom_lightning.bench.nystrom import AUDIO, VIDEO, Case
+from co_nystrom_lightning.reports.measure import Call, Figure, Result, checked, race
 from co_nystrom_lightning.terminal import say
 
 

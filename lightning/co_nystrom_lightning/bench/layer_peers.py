@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from co_nystrom import CoEncoder
 from co_nystrom_lightning.bench.entrants import Shape, endless
-from co_nystrom_lightning.bench.measure import Call, checked
 from co_nystrom_lightning.bench.peers import Step
+from co_nystrom_lightning.reports.measure import Call, checked
 
 Layer = nn.TransformerEncoderLayer
 HAS_ONNX = all(map(find_spec, ("onnx", "onnxruntime", "onnxscript")))

@@ -8,7 +8,7 @@ import torch
 from co_nystrom.modules.ns import NSAttention
 from co_nystrom_lightning.bench import peers
 from co_nystrom_lightning.bench.entrants import Shape, in_float64, ours, peer
-from co_nystrom_lightning.bench.measure import Figure, Result, checked, race
+from co_nystrom_lightning.reports.measure import Figure, Result, checked, race
 
 
 def _attention(shape: Shape) -> NSAttention:

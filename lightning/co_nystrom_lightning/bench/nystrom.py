@@ -10,7 +10,7 @@ from torch import Tensor
 from co_nystrom import StreamingModule
 from co_nystrom_lightning.bench import peers
 from co_nystrom_lightning.bench.entrants import Shape, in_float64, ours, peer
-from co_nystrom_lightning.bench.measure import Figure, Result, checked, peak_bytes, race
+from co_nystrom_lightning.reports.measure import Figure, Result, checked, peak_bytes, race
 
 Case = Callable[[bool], Result]
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from co_nystrom.modules.cells import NCGRUCell
 from co_nystrom.modules.recurrent import CoCompactRecurrentBlock
 from co_nystrom_lightning.bench.entrants import in_float64, ours
-from co_nystrom_lightning.bench.measure import Call, Figure, Result, checked, race
 from co_nystrom_lightning.bench.peers import Step
+from co_nystrom_lightning.reports.measure import Call, Figure, Result, checked, race
 
 CHANNELS, HEADS, LENGTH, LAYERS = 128, 4, 35, 3
 

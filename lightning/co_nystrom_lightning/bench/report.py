@@ -12,8 +12,8 @@ from rich.table import Table
 from threadpoolctl import threadpool_limits
 
 from co_nystrom_lightning.bench import abc, documents, dropins, frozen, ns, nystrom, recurrent
-from co_nystrom_lightning.bench.measure import Figure, Result
 from co_nystrom_lightning.errors import UsageError
+from co_nystrom_lightning.reports.measure import Figure, Result
 from co_nystrom_lightning.terminal import say
 
 FORMAT_VERSION = 1

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from ..config import RunConfig
-from ..demo import DEFAULT_OUT, prepare_demo
 from ..errors import UsageError
-from ..limits import check_limits, is_new
-from ..markdown import replace_table
-from ..results import plot_results, results_table
+from ..reports.markdown import replace_table
+from ..runs.limits import check_limits, is_new
+from ..runs.results import plot_results, results_table
 from ..tables import TableOptions
 from ..tasks import find_task
 from ..terminal import status
+from .demo import DEFAULT_OUT, prepare_demo
 from .flags import Flags
 from .sources import parse_run
 
 if TYPE_CHECKING:
-    from ..pipeline import Pipeline
+    from ..runs.pipeline import Pipeline
 
 __all__ = ["bench", "demo", "evaluate", "fit", "fix_landmarks", "inspect", "run", "sweep", "table"]
 
@@ -95,7 +95,7 @@ def sweep(arguments: Sequence[str]) -> None:
         check_limits(replace(config, model="nystrom", landmarks=count, batch_size=1))
     console = _console()
     with status(console, "loading torch and Lightning"):
-        from ..tasks.detect.sweep import Sweep
+        from ..runs.sweep import Sweep
     with closing(Sweep(config, console)) as pipeline:
         pipeline.sweep(sorted(set(given["landmarks"])))
 
@@ -140,5 +140,5 @@ def _pipeline(config: RunConfig, overwrite: bool) -> closing[Pipeline]:
         check_limits(config)
     console = _console()
     with status(console, "loading torch and Lightning"):
-        from ..pipeline import Pipeline
+        from ..runs.pipeline import Pipeline
     return closing(Pipeline(config, console, overwrite))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from ..errors import UsageError
-from ..tasks.predictor import Predictor, Weights
+from ..tasks.base.predictor import Predictor, Weights
 from ..terminal import printable, say
 from .flags import Flags
 
@@ -32,8 +32,8 @@ def stream(arguments: Sequence[str]) -> None:
         raise UsageError("stream needs a standard input and a standard output")
     predictor = open_model(given["folder"], given["variant"], given["weights"])
     from ..serving.session import Session
-    from ..serving.table import TablePredictor
-    from ..tasks.offline_predictor import OfflinePredictor
+    from ..tasks.base.offline_predictor import OfflinePredictor
+    from ..tasks.base.table_predictor import TablePredictor
 
     if gap is not None:
         if not isinstance(predictor, TablePredictor) or predictor.feed.step is None:
@@ -69,8 +69,8 @@ def open_model(folder: str, variant: str | None, weights: Weights | None) -> Pre
     is_slow = "torch" not in sys.modules  # Not for a program that has been at work already.
     if is_slow:
         say(f"Loading {folder}...")
-    from ..saved_model import SavedModel
-    from ..tasks.offline_predictor import OfflinePredictor
+    from ..tasks.base.offline_predictor import OfflinePredictor
+    from ..tasks.saved_model import SavedModel
 
     predictor = SavedModel.find(folder).load(variant)
     if weights is not None:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from ..config import RunConfig
-from ..config_file import read_config_file
+from ..config.file import read_config_file
+from ..config.shipped import shipped_recipes
 from ..errors import UsageError, unknown
-from ..folder import RunFolder
-from ..shipped import shipped_recipes
+from ..runs.folder import RunFolder
 from ..tasks import TASKS, find_task
 from .flags import Flags
 

@@ -23,7 +23,7 @@ from ..errors import unknown
 if TYPE_CHECKING:
     from ..config import RunConfig
     from .base import OfflineTask, OnlineTask
-    from .predictor import Predictor
+    from .base.predictor import Predictor
 
 __all__ = ["TASKS", "TaskEntry", "find_task"]
 

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from ..config import RunConfig
 from ..errors import UsageError
-from ..online import OnlinePass
 from ..storage import FORMAT_VERSION
 from ..tasks.base import Batch, Episode, Task
+from .online import OnlinePass
 
 __all__ = ["HOST_WARNING", "RECORD", "Learner", "Phase", "loader", "weights_of"]
 

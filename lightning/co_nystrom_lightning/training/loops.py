@@ -17,10 +17,10 @@ from rich.console import Console
 
 from ..config import RunConfig
 from ..errors import UsageError
-from ..online import OnlinePass
 from ..tasks.base import Episode
 from .checkpoints import AtomicCheckpoint, LocalFiles, read_checkpoint
 from .learner import HOST_WARNING, Learner, loader
+from .online import OnlinePass
 from .progress import TrainingProgress, progress_bar
 from .ranks import Rank
 

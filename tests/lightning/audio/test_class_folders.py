@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from co_nystrom_lightning.class_folders import find_files, read_splits
+from co_nystrom_lightning.data.class_folders import find_files, read_splits
 from co_nystrom_lightning.errors import UsageError
 
 

@@ -11,9 +11,9 @@ from sklearn.metrics import average_precision_score
 from co_nystrom import OnnxStream
 from co_nystrom_lightning import load
 from co_nystrom_lightning.cli import main
+from co_nystrom_lightning.config.mechanisms import MECHANISMS
 from co_nystrom_lightning.errors import UsageError
-from co_nystrom_lightning.mechanisms import MECHANISMS
-from co_nystrom_lightning.saved_model import SavedModel
+from co_nystrom_lightning.tasks.saved_model import SavedModel
 
 
 def run(kit, data, out, *flags):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from co_nystrom_lightning.features.mappings import MappingReader
+from co_nystrom_lightning.data.features.mappings import MappingReader
 from co_nystrom_lightning.tables import TableError
 from co_nystrom_lightning.tables.format import TableFormat
 from co_nystrom_lightning.tables.live import live_rows

@@ -9,8 +9,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from co_nystrom import nn as drop_ins
-from co_nystrom_lightning.class_folders import Example
 from co_nystrom_lightning.cli import main
+from co_nystrom_lightning.data.class_folders import Example
 from co_nystrom_lightning.tasks.text.batches import ByLength
 from co_nystrom_lightning.tasks.text.config import TextConfig
 from co_nystrom_lightning.tasks.text.encoder import Classifier, Padded, Shape

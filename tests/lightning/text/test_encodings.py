@@ -2,13 +2,13 @@
 
 import pytest
 
-from co_nystrom_lightning.config_file import read_config_file
+from co_nystrom_lightning.config.file import read_config_file
+from co_nystrom_lightning.data.texts import read_text
 from co_nystrom_lightning.errors import UsageError
 from co_nystrom_lightning.tasks.language.config import LanguageConfig
 from co_nystrom_lightning.tasks.language.corpus import read_corpus
 from co_nystrom_lightning.tasks.text.config import TextConfig
 from co_nystrom_lightning.tasks.text.documents import read_documents
-from co_nystrom_lightning.texts import read_text
 
 GERMAN = "Die Größe der Tür ändert sich für uns, wenn wir näher kommen.\n" * 20
 STRAY = GERMAN.encode() + b"\xe9\n" + GERMAN.encode()

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from co_nystrom_lightning import extras
+from co_nystrom_lightning.config import extras
 from co_nystrom_lightning.tasks.translate.batches import Pairs
 from co_nystrom_lightning.tasks.translate.config import TranslateConfig
 from co_nystrom_lightning.tasks.translate.corpus import read_corpus

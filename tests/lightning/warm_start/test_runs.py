@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from co_nystrom_lightning import UsageError, load
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.cli.sources import parse_run
-from co_nystrom_lightning.results import results_table
+from co_nystrom_lightning.runs.results import results_table
 from co_nystrom_lightning.tasks.text.config import TextConfig
 from co_nystrom_lightning.tasks.text.task import TextTask
 from co_nystrom_lightning.tasks.warm_start.task import WarmStartTask

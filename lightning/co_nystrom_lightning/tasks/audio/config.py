@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from ...class_folders import LabelSource, check_shares
 from ...config import Memory, RunConfig
-from ...mechanisms import MECHANISMS, Mechanism, encoder
+from ...config.mechanisms import MECHANISMS, Mechanism, encoder
+from ...data.class_folders import LabelSource, check_shares
 
 if TYPE_CHECKING:
     from torch import nn

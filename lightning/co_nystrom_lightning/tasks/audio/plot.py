@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 
-from ...figures import save_png
+from ...reports.figures import save_png
 from .network import clip_logits
 
 __all__ = ["plot_labels"]

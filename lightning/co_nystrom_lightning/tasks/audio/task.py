@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...class_folders import read_splits
+from ...data.class_folders import read_splits
 from ..base import Batch, Episode, OnlineTask
-from ..classification import accuracy
+from ..base.classification import accuracy
 from .batches import Batches, Clip
 from .config import AudioConfig
 from .files import commonest_rate, find_audio, read_audio

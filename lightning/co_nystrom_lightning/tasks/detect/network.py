@@ -8,7 +8,7 @@ from torch import nn
 
 from co_nystrom import CoCausalConv
 
-from ...features import RowEncoder
+from ...data.features import RowEncoder
 from .config import DetectConfig
 
 __all__ = ["build_network", "frame_size"]

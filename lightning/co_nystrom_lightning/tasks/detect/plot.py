@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...figures import save_png
+from ...reports.figures import save_png
 from .recordings import Corpus, Recording
 
 __all__ = ["plot_timeline"]

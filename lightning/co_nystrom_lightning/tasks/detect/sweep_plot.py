@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from ...figures import save_png
-from ...report import Metrics
+from ...reports.figures import save_png
+from ...reports.scores import Metrics
 
 __all__ = ["plot_sweep"]
 

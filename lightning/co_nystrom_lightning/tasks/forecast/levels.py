@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...features import Column
-from ...features.columns import LIMIT
+from ...data.features import Column
+from ...data.features.columns import LIMIT
 
 __all__ = ["Levels"]
 

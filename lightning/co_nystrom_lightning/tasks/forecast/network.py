@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from co_nystrom import CoCausalConv
 
-from ...features import RowEncoder
+from ...data.features import RowEncoder
 from .config import ForecastConfig
 from .shared_conv import SharedConv
 

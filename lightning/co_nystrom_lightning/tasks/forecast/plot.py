@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...figures import save_png
+from ...reports.figures import save_png
 from .series import Series
 
 __all__ = ["plot_forecasts"]

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...features import Column
-from ...serving.table import TablePredictor
-from ..predictor import Answer
+from ...data.features import Column
+from ..base.predictor import Answer
+from ..base.table_predictor import TablePredictor
 from .config import ForecastConfig
 from .levels import Levels
 from .network import build_network

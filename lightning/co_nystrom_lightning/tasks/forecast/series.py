@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ...data.features import CYCLES, Column, RowEncoder, Splits, screen_tables
 from ...errors import UsageError
-from ...features import CYCLES, Column, RowEncoder, Splits, screen_tables
 from ...tables import Table
 from .config import ForecastConfig
 from .levels import Levels

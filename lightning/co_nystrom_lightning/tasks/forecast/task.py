@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import MeanAbsoluteError, MeanSquaredError, MetricCollection
 
-from ...features import RowFeed
+from ...data.features import RowFeed
 from ...storage import digest
 from ...tables import read_table
 from ..base import Batch, Episode, OnlineTask

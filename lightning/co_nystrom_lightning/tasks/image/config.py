@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from ...config import Memory
-from ...mechanisms import Mechanism
+from ...config.mechanisms import Mechanism
 from .keys import PictureConfig
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ...class_folders import LabelSource, check_shares
 from ...config import RunConfig
+from ...data.class_folders import LabelSource, check_shares
 
 __all__ = ["PictureConfig"]
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ...class_folders import Example, Splits
+from ...data.class_folders import Example, Splits
 from ..base import Batch
-from ..classification import ClassificationTask
+from ..base.classification import ClassificationTask
 from .keys import PictureConfig
 
 __all__ = ["PictureTask"]

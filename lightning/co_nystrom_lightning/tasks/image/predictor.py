@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ..answers import labelled
-from ..offline_predictor import OfflinePredictor
-from ..predictor import Answer
+from ..base.answers import labelled
+from ..base.offline_predictor import OfflinePredictor
+from ..base.predictor import Answer
 from .config import ImageConfig
 from .files import read_image
 from .network import VisionTransformer

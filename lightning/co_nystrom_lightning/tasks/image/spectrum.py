@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from co_nystrom.modules.diagnostics import gram_spectrum
 from co_nystrom.nn import NSAttention
 
-from ...figures import save_png
+from ...reports.figures import save_png
 
 __all__ = ["Heads", "LayerSpectra", "measure_spectra", "plot_spectra"]
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...class_folders import find_files, read_splits
+from ...data.class_folders import find_files, read_splits
 from .config import ImageConfig
 from .files import SUFFIXES, read_image
 from .network import VisionTransformer

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ...class_folders import check_shares
 from ...config import Memory, RunConfig
+from ...data.class_folders import check_shares
 from .models import MODELS
 
 __all__ = ["LanguageConfig", "Unit"]

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import UsageError
-from ...texts import (
+from ...data.texts import (
     SPLITS,
     UNKNOWN,
     Vocabulary,
@@ -16,6 +15,7 @@ from ...texts import (
     read_split_texts,
     refuse_shares,
 )
+from ...errors import UsageError
 from .config import SHARES, LanguageConfig
 from .tokens import LINE_END, tokenize
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ...mechanisms import Mechanism, crt
+from ...config.mechanisms import Mechanism, crt
 
 if TYPE_CHECKING:
     from torch import nn

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...figures import save_png
+from ...reports.figures import save_png
 
 __all__ = ["plot_losses"]
 

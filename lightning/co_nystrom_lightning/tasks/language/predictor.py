@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from ...data.texts import UNKNOWN, Vocabulary
 from ...errors import UsageError
-from ...serving.lines import answer_lines
-from ...texts import UNKNOWN, Vocabulary
-from ..predictor import Answer, Exportable, Predictor, Report
+from ..base.lines import answer_lines
+from ..base.predictor import Answer, Exportable, Predictor, Report
 from .config import LanguageConfig
 from .network import build_network
 from .sampling import Sampling

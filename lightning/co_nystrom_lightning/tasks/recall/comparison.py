@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...folder import RunFolder
+from ...runs.folder import RunFolder
 from .curves import read_curve
 from .plot import plot_curves
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...config import Memory, RunConfig
+from ...config.mechanisms import MECHANISMS, Mechanism, encoder
 from ...errors import UsageError
-from ...mechanisms import MECHANISMS, Mechanism, encoder
 
 if TYPE_CHECKING:
     from torch import nn

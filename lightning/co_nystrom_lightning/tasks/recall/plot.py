@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ...figures import save_png
+from ...reports.figures import save_png
 from .curves import Curve
 
 __all__ = ["plot_curves"]

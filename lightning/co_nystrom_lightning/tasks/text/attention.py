@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...class_folders import check_shares
 from ...config import RunConfig
-from ...mechanisms import Mechanism
+from ...config.mechanisms import Mechanism
+from ...data.class_folders import check_shares
 
 if TYPE_CHECKING:
     from torch import nn

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ...class_folders import Example
+from ...data.class_folders import Example
 from ..base import Batch
 from .encoder import Padded
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from ...class_folders import LabelSource
 from ...config import Memory
+from ...data.class_folders import LabelSource
 from ...errors import UsageError
 from .attention import AttentionConfig
 from .start import read_start

@@ -6,10 +6,10 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from ...class_folders import Example, LabelledFile, Listing, Splits, find_files, read_splits
+from ...data.class_folders import Example, LabelledFile, Listing, Splits, find_files, read_splits
+from ...data.texts import EncodingError, cut_splits, find_splits, read_text
 from ...errors import UsageError
 from ...tables.names import fold
-from ...texts import EncodingError, cut_splits, find_splits, read_text
 from .config import TextConfig
 from .listops import expressions
 from .table import read_rows

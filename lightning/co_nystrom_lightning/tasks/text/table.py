@@ -8,11 +8,11 @@ from pathlib import Path
 from string import digits
 from typing import NamedTuple
 
+from ...data.texts import read_text
 from ...errors import UsageError
 from ...tables.errors import name_lines
 from ...tables.names import find_columns, fold, unique_names
 from ...tables.text import Record
-from ...texts import read_text
 from .json_lines import JSON_SUFFIXES, json_records
 
 __all__ = ["Row", "read_rows"]

@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 from torch import nn
 
-from ...class_folders import Example
+from ...data.class_folders import Example
 from ...errors import UsageError, flag
-from ...saved_model import load_weights
 from ...storage import digest
 from ..base import Batch
-from ..classification import ClassificationTask
+from ..base.classification import ClassificationTask
+from ..saved_model import load_weights
 from ..warm_start.network import MaskedModel
 from .batches import ByLength
 from .config import TextConfig

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ...config.extras import require
+from ...data.texts import Vocabulary
 from ...errors import UsageError
-from ...extras import require
-from ...texts import Vocabulary
 
 __all__ = ["Counted", "Pretrained", "checked_text", "tokenizer_of"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ...config import Memory, RunConfig
-from ...mechanisms import Mechanism
+from ...config.mechanisms import Mechanism
 
 if TYPE_CHECKING:
     from torch import nn

@@ -7,10 +7,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from ...copies import without_copies
+from ...data.copies import without_copies
+from ...data.texts import SPLITS, named_splits, read_lines
 from ...errors import UsageError
 from ...tables.errors import quote
-from ...texts import SPLITS, named_splits, read_lines
 from .config import TranslateConfig
 
 __all__ = ["Corpus", "Pair", "read_corpus"]

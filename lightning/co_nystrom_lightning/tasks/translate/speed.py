@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...bench.measure import race
+from ...reports.measure import race
 from .config import TranslateConfig
 from .decoding import Decoder
 from .memories import Cache, KernelCache

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
+from ...config.extras import require
 from ...errors import UsageError
-from ...extras import require
 
 __all__ = ["END", "PADDING", "Subwords"]
 

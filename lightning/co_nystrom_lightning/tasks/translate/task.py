@@ -7,8 +7,8 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...config.extras import require
 from ...errors import UsageError
-from ...extras import require
 from ...storage import FORMAT_VERSION, write_json, write_text
 from ..base import Batch, OfflineTask
 from .batches import Pairs

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...config import Memory
-from ...mechanisms import Mechanism
+from ...config.mechanisms import Mechanism
 from ..image.keys import PictureConfig
 
 if TYPE_CHECKING:

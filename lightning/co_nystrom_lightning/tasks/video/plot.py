@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ...figures import save_png
+from ...reports.figures import save_png
 
 __all__ = ["plot_clips"]
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...config.extras import require
 from ...errors import UsageError
-from ...extras import require
-from ..answers import labelled
+from ..base.answers import labelled
+from ..base.offline_predictor import OfflinePredictor
+from ..base.predictor import Answer, Report
 from ..image.paths import read_named
 from ..image.pixels import as_array, eight_bits, square, white_of
-from ..offline_predictor import OfflinePredictor
-from ..predictor import Answer, Report
 from .config import VideoConfig
 from .files import read_video
 from .network import VideoNetwork

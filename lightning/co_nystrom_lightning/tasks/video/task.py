@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...class_folders import Splits, find_files, read_splits
-from ...extras import require
-from ..answers import labelled
+from ...config.extras import require
+from ...data.class_folders import Splits, find_files, read_splits
+from ..base.answers import labelled
 from ..image.pictures import PictureTask
 from .config import VideoConfig
 from .files import SUFFIXES, read_video

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from ...errors import UsageError
-from ..offline_predictor import OfflinePredictor
-from ..predictor import Answer
+from ..base.offline_predictor import OfflinePredictor
+from ..base.predictor import Answer
 from ..text.encoder import Padded, Shape
 from ..text.tokenizers import Pretrained, checked_text
 from .config import WarmStartConfig

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from co_nystrom.controls import MLPControl
 
+from ...data.texts import cut_splits, find_splits, read_split_texts, refuse_shares
 from ...errors import UsageError
-from ...texts import cut_splits, find_splits, read_split_texts, refuse_shares
 from ..base import Batch, OfflineTask
 from .config import WarmStartConfig
 from .masking import Masker

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ....copies import require_splits, without_copies
+from ....data.copies import require_splits, without_copies
+from ....data.features import RowEncoder, RowFeed, screen_tables
 from ....errors import UsageError
-from ....features import RowEncoder, RowFeed, screen_tables
 from ....tables import Table
 from ....tables.encoding import decode_text
 from ....tables.format import Column, TableFormat

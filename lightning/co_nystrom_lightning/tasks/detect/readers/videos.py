@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ....copies import require_splits, without_copies
+from ....data.copies import require_splits, without_copies
 from ....errors import UsageError
 from ..recordings import Corpus, Recording, hold_out
 

@@ -1,0 +1,181 @@
+"""The config keys that every task shares. Key `foo_bar` is the flag `--foo-bar`."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import MISSING, asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+from ..errors import UsageError, flag, unknown
+from ..storage import FORMAT_VERSION
+from .mechanisms import MECHANISMS, TRAINABLE, Mechanism
+
+__all__ = ["Memory", "RunConfig"]
+
+
+class Memory(NamedTuple):
+    """About how many numbers training holds, as far as the keys tell."""
+
+    weights: int
+    batch: int  # kept for the backward pass
+    data: int = 0  # that the task generates
+
+
+@dataclass(kw_only=True)
+class RunConfig:
+    """Model and training.
+
+    Attributes:
+        data: The data to learn from.
+        out: The run folder. By default runs/TASK-DATA-MODEL.
+        model: The sequence module.
+        window: Steps that each attention layer looks back over, or a segment of crt.
+        landmarks: Landmarks per head of nystrom, or slots per head of abc.
+        trainable_landmarks: Add the variant trainable, whose fine-tuning moves the landmarks.
+        width: Channels of a token.
+        heads: Attention heads. They must divide the width.
+        layers: Encoder layers.
+        feedforward: Hidden units of each layer's feed-forward block.
+        dropout: Dropout in the encoder.
+        steps: Updates of the base model.
+        finetune_steps: Further updates of each variant, from the base model.
+        batch_size: Clips per update.
+        learning_rate: Peak rate of AdamW. Fine-tuning peaks at a third of it.
+        weight_decay: Weight decay of AdamW.
+        validate_every: The most updates between two validations, each of which saves a checkpoint.
+        seed: Seeds the weights, the clips and k-means.
+        accelerator: Lightning's accelerator for training. Evaluation streams on the CPU.
+        devices: Processes that train together, by DDP. Each draws its own batch for every update.
+    """
+
+    task: ClassVar[str]
+    mechanisms: ClassVar[Mapping[str, Mechanism]] = MECHANISMS  # What `--model` may name.
+    needs_data: ClassVar[bool] = True  # False for a task that generates its own.
+    left_out: ClassVar[frozenset[str]] = frozenset()  # Keys below that mean nothing to the task.
+    earlier: ClassVar[Mapping[str, Any]] = {}  # Where runs of the first release differ by default.
+
+    data: str | None = None
+    out: str | None = None
+    model: str = "nystrom"
+    window: int = 96
+    landmarks: int = 4
+    trainable_landmarks: bool = False
+    width: int = 48
+    heads: int = 4
+    layers: int = 2
+    feedforward: int = 96
+    dropout: float = 0.0
+    steps: int = 400
+    finetune_steps: int = 150
+    batch_size: int = 8
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.01
+    validate_every: int = 50
+    seed: int = 0
+    accelerator: str = "cpu"
+    devices: int = 1
+
+    def __post_init__(self) -> None:
+        self.model = self.model.lower()
+        if self.model not in self.mechanisms:
+            raise unknown("model", self.model, self.mechanisms)
+        self._require_at_least(1, "window", "landmarks", "width", "heads", "layers", "feedforward")
+        self._require_at_least(1, "steps", "batch_size", "validate_every", "devices")
+        self._require_at_least(0, "finetune_steps", "weight_decay", "seed")
+        self._require("learning_rate", 0 < self.learning_rate < math.inf, "above 0")
+        self._require("dropout", 0 <= self.dropout < 1, "at least 0 and below 1")
+        self._require("seed", self.seed < 2**32, "below 2**32")
+        self._require("heads", self.width % self.heads == 0, f"a divisor of --width {self.width}")
+        if self.mechanism.has_landmarks:
+            fits = self.landmarks <= self.window
+            self._require("landmarks", fits, f"at most --window {self.window}")
+        elif self.trainable_landmarks:
+            raise UsageError(f"--trainable-landmarks does not apply to --model {self.model}")
+
+    def _require(self, key: str, holds: bool, expected: str) -> None:
+        if not holds:
+            raise UsageError(f"{flag(key)} must be {expected}, got {getattr(self, key)}")
+
+    def _require_at_least(self, least: int, *keys: str) -> None:
+        for key in keys:
+            self._require(key, least <= getattr(self, key) < math.inf, f"at least {least}")
+
+    def _refuse(self, keys: Iterable[str], case: str) -> None:
+        """Keys that would have no effect in this case must keep their defaults."""
+        for key in keys:
+            if getattr(self, key) != self.defaults()[key]:
+                raise UsageError(f"{flag(key)} does not apply to {case}")
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {
+            f.name: f.default if f.default_factory is MISSING else f.default_factory()
+            for f in fields(cls)
+        }
+
+    def memory(self, spec: Mapping[str, Any]) -> Memory:
+        """With the sizes in the task's `spec`, which is empty until the data has been read."""
+        return self._memory(self.shortest_clip)
+
+    def _memory(
+        self, tokens: int, inputs: int = 0, outputs: int = 0, layers: int = 0, data: int = 0
+    ) -> Memory:
+        """For clips of `tokens`, each made of `inputs` numbers and answered with `outputs`."""
+        width, layers = self.width, layers or self.layers
+        weights = width * (layers * (4 * width + 2 * self.feedforward) + inputs + outputs)
+        kept = layers * (self.mechanism.kept(self) + 2 * self.feedforward) + 3 * outputs
+        return Memory(weights, self.batch_size * tokens * kept, data)
+
+    @property
+    def plots(self) -> list[str]:
+        """Every file that the run may write in `plots`. `--overwrite` deletes no other."""
+        return []
+
+    @property
+    def can_sweep(self) -> bool:
+        return False
+
+    @property
+    def mechanism(self) -> Mechanism:
+        return self.mechanisms[self.model]
+
+    @property
+    def variants(self) -> list[str]:
+        """Those that the run trains."""
+        names = self.mechanism.variants
+        return [name for name in names if name != TRAINABLE or self.trainable_landmarks]
+
+    @property
+    def shortest_clip(self) -> int:
+        """The fewest steps in a training clip that the model can learn from."""
+        return self.mechanism.clip_windows * self.window
+
+    @property
+    def data_path(self) -> Path:
+        if self.data is None:
+            raise UsageError("no data given: pass --data PATH")
+        return Path(self.data).expanduser()
+
+    @property
+    def out_path(self) -> Path:
+        if self.out is None:
+            has_data = self.needs_data or self.data is not None
+            data = [self.data_path.stem or self.data_path.resolve().stem] if has_data else []
+            return Path("runs") / "-".join([self.task, *data, self.model])
+        return Path(self.out).expanduser()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The config as `config.yaml` holds it: the format version, the task and every key."""
+        keys = {key: value for key, value in asdict(self).items() if key not in self.left_out}
+        return {"format_version": FORMAT_VERSION, "task": self.task, **keys}
+
+    def settings(self) -> dict[str, Any]:
+        """The task and every key but the paths, which mean nothing on another machine."""
+        others = ("format_version", "data", "out")
+        return {key: value for key, value in self.to_dict().items() if key not in others}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Inverts `to_dict`. A later key takes its value in `earlier`, or else its default."""
+        stored = {**cls.earlier, **stored}
+        return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})

@@ -1,0 +1,1 @@
+"""The rows of a live feed, put in order before a predictor sees them."""

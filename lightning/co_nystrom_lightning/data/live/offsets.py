@@ -1,0 +1,62 @@
+"""Offsets from UTC in live rows, and the time that an answer shows."""
+
+from datetime import timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from ...tables.dates import DAY, SECOND, to_datetime
+from ...tables.format import TimeFormat
+from ...tables.rows import Row
+from ...tables.times import parse_time
+from ..features import RowFeed
+
+__all__ = ["as_in_training", "shown_time"]
+
+
+def as_in_training(row: Row, time: TimeFormat, after: int | None) -> tuple[Row, str | None]:
+    """A row on the training table's clock, and what had to be assumed to put it there.
+
+    An offset counts only where that clock's own is known. Otherwise it would shift the calendar.
+    """
+    if row.shown is None or time.utc_offset is None:
+        return row, None
+    clock, offset = row.shown
+    # Not every saved format has `has_offsets`, but only a file's own give it a clock off UTC.
+    has_offsets = time.has_offsets or (time.utc_offset != 0 and not time.timezone)
+    if offset is None and has_offsets and not time.timezone:
+        own = _spell(time.utc_offset * SECOND)
+        return row, f"the time has no offset, unlike the training table's: read as {own}"
+    if not offset or has_offsets or offset in _local_offsets(clock, time.timezone):
+        return row, None
+    local = row._replace(time=parse_time(clock, None, time, after), shown=(clock, None))
+    return local, "the time has an offset, unlike the training table's: read without it"
+
+
+def shown_time(feed: RowFeed, row: Row) -> dict[str, Any]:
+    """The start of the answer to the newest row: its step's time, on the row's own clock."""
+    if row.time is None or feed.format.time is None:
+        return {"time": None}
+    time, (clock, offset) = feed.on_grid(row.time), row.shown or (row.time, None)
+    if list(feed.format.time.columns) == ["clock"]:  # Its days were counted, not written.
+        clock -= round((clock - row.time) / DAY) * DAY
+    if clock == row.time:
+        return {"time": to_datetime(time).isoformat()}
+    time += clock - row.time
+    # Rows that follow the local clock, such as one per midnight, leave the grid when it changes.
+    if not feed.averages and abs(feed.on_grid(clock) - clock) < abs(time - clock):
+        time = feed.on_grid(clock)
+    shown = {"time": to_datetime(time).isoformat()}
+    return shown if offset is None else {**shown, "offset": _spell(offset)}
+
+
+def _spell(offset: int) -> str:
+    hours, minutes = divmod(abs(offset) // (60 * SECOND), 60)
+    return f"{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}"
+
+
+def _local_offsets(clock: int, zone: str | None) -> list[float]:
+    """Those that a zone can have when its clocks show this time."""
+    if not zone:
+        return []
+    passes = (to_datetime(clock).replace(tzinfo=ZoneInfo(zone), fold=fold) for fold in (0, 1))
+    return [(local.utcoffset() or timedelta()) / timedelta(microseconds=1) for local in passes]

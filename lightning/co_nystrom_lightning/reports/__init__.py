@@ -1,0 +1,1 @@
+"""What is measured and shown: timings, tables of scores, plots and Markdown."""

@@ -1,0 +1,150 @@
+"""The run folder: where each file goes, and which of its files are the run's own."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..config import RunConfig
+from ..config.mechanisms import TRAINABLE
+from ..errors import UsageError, flag
+from ..storage import FORMAT_VERSION, read_json, write_json, write_text
+from ..tasks import find_task
+
+__all__ = ["RunFolder"]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The paths inside one run's folder."""
+
+    path: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def plots(self) -> Path:
+        return self.path / "plots"
+
+    def checkpoint(self, phase: str) -> Path:
+        return self.checkpoints / f"{phase}.ckpt"
+
+    @property
+    def draft(self) -> "RunFolder":
+        """Where the run of `--overwrite` is made."""
+        return RunFolder(self.path / ".co-nystrom-draft")
+
+    @property
+    def ready(self) -> "RunFolder":
+        """The finished draft, for as long as its files are being put in place."""
+        return RunFolder(self.path / ".co-nystrom-ready")
+
+    @property
+    def current(self) -> "RunFolder":
+        """The folder to read the run from."""
+        return self.ready if self.ready.manifest.exists() else self
+
+    def read(self) -> tuple[RunConfig, str]:
+        """The run's config, without its paths, and the digest of its data."""
+        manifest = read_json(self.manifest)
+        try:
+            config = find_task(manifest["config"]["task"]).config.from_dict(manifest["config"])
+            return config, manifest["data_digest"]
+        except (AttributeError, KeyError, TypeError, UsageError) as error:
+            raise UsageError(
+                f"{self.manifest} is damaged, or another program's: {error!r}"
+            ) from error
+
+    def has_first_defaults(self) -> bool:
+        """Whether the first release began this run, with the defaults of `RunConfig.earlier`."""
+        return bool(self.results()) and "defaults_version" not in read_json(self.manifest)
+
+    def record(self, config: RunConfig, data_digest: str) -> None:
+        # The manifest has its own copy of the keys, because people edit config.yaml.
+        record: dict[str, Any] = {"data_digest": data_digest, "config": config.settings()}
+        if not self.has_first_defaults():
+            record["defaults_version"] = 2
+        write_json(self.manifest, {"format_version": FORMAT_VERSION, **record})
+        data = config.data and str(config.data_path.resolve())
+        resolved = replace(config, data=data, out=str(config.out_path.resolve()))
+        text = yaml.safe_dump(resolved.to_dict(), sort_keys=False, allow_unicode=True)
+        write_text(self.config, f"# co-nystrom run {self.config.name}\n{text}")
+
+    def list_results(self) -> None:
+        """Notes the files that the run has written, so that no later file passes for one."""
+        files = [path.relative_to(self.path).as_posix() for path in self.results()]
+        write_json(self.manifest, read_json(self.manifest) | {"files": files})
+
+    def results(self) -> list[Path]:
+        """The run's own files. Any other is the user's."""
+        if not self.manifest.exists():
+            return []
+        paths, files = self.named_by(self.read()[0]), read_json(self.manifest).get("files")
+        if not isinstance(files, list):  # It is at work, was killed, or is of the first release.
+            return paths
+        return [path for path in paths if path.relative_to(self.path).as_posix() in files]
+
+    def named_by(self, config: RunConfig) -> list[Path]:
+        """The files here that have a name which such a run may write.
+
+        `model.json` comes last, since the weights are not loaded without it.
+        """
+        paths = [self.checkpoint(phase) for phase in ("base", *config.variants)]
+        if config.can_sweep:
+            swept = self.checkpoints.glob("sweep-*")
+            paths += [path for path in swept if re.fullmatch(r"sweep-[1-9]\d*\.ckpt", path.name)]
+        paths += [*(self.plots / name for name in config.plots), self.metrics]
+        paths += [self.model / f"{name}.safetensors" for name in config.variants]
+        return [path for path in (*paths, self.model / "model.json") if path.exists()]
+
+    def changes(self, config: RunConfig, data_digest: str | None = None) -> list[str]:
+        """How a run differs from the one here, which it may continue if it does not."""
+        stored, stored_digest = self.read()
+        free = {"accelerator"}
+        if not any(path.stem == TRAINABLE for path in self.results()):
+            free.add("trainable_landmarks")
+        if stored.task != config.task:
+            changes = [f"its task is {stored.task}"]
+        else:
+            before = stored.settings()
+            changes = [
+                f"{flag(key)} was {before[key]}, now {value}"
+                for key, value in config.settings().items()
+                if key not in free and value != before[key]
+            ]
+        if data_digest not in (None, stored_digest):
+            changes.append("the data has changed")
+        return changes
+
+    def holds(self, config: RunConfig, data_digest: str | None = None) -> bool:
+        """Whether a part of that very run is here."""
+        return bool(self.results()) and not self.changes(config, data_digest)
+
+    def remove_results(self) -> None:
+        """Also removes the folders inside `plots` that this leaves empty."""
+        for path in reversed(self.results()):
+            path.unlink()
+            with suppress(OSError):
+                while self.plots in (path := path.parent).parents:
+                    path.rmdir()

@@ -1,0 +1,189 @@
+"""All that `load`, `stream` and `export` ask of a task."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import wraps
+from pathlib import Path
+from threading import RLock
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
+
+from ...errors import UsageError
+from ...storage import FORMAT_VERSION, check_version
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+__all__ = ["Answer", "Exportable", "Predictor", "Report", "Weights"]
+
+Answer = dict[str, Any]
+Report = Callable[[str], None]
+Weights = Literal["float32", "int8"]
+
+# Not an attribute, which would keep a predictor from being copied.
+_LOCKS: WeakKeyDictionary[object, RLock] = WeakKeyDictionary()
+_STATEFUL = ("step", "push", "classify", "generate", "reset", "save_state", "load_state")
+
+
+class Exportable(NamedTuple):
+    """A predictor as one graph of continual modules, from raw values to the user's units.
+
+    Attributes:
+        graph: The preprocessing, the network and what follows it.
+        example_step: One stream's input, `(1, inputs)`.
+        metadata: JSON values that tell a reader of the file what to feed and what comes back.
+    """
+
+    graph: nn.Module
+    example_step: Tensor
+    metadata: dict[str, Any]
+
+
+def _in_turn(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Has a call wait for any other thread's, which moves the network and the rest in turn."""
+
+    @wraps(method)
+    def call(self: Predictor, *args: Any, **kwargs: Any) -> Any:
+        with _LOCKS.get(self) or _LOCKS.setdefault(self, RLock()):
+            return method(self, *args, **kwargs)
+
+    call._takes_turns = True  # type: ignore[attr-defined]
+    return call
+
+
+class Predictor(ABC):
+    """A trained model that follows one stream of raw input. `load` returns one.
+
+    Calls from several threads take turns.
+
+    Attributes:
+        network: The continual network, in `eval()` mode. `load` freezes it.
+    """
+
+    network: Any
+    _step_shape: tuple[int, ...] | None = None  # for a network whose first layer does not show it
+    _unended: str | None = None  # the last line of the input so far, if it had no line end
+
+    def __init_subclass__(cls) -> None:
+        for name in _STATEFUL:
+            if hasattr(cls, name) and not hasattr(getattr(cls, name), "_takes_turns"):
+                setattr(cls, name, _in_turn(getattr(cls, name)))
+
+    @abstractmethod
+    def __init__(self, config: Any, spec: Mapping[str, Any]) -> None:
+        """Builds the preprocessing, and a network that awaits its weights."""
+
+    @abstractmethod
+    def step(self, row: Any) -> Answer | None:
+        """Takes the next raw input, and answers in the user's units, as plain JSON values.
+
+        Raises:
+            UsageError: The input is unusable. The state is as it was.
+        """
+
+    @abstractmethod
+    def follow(self, chunks: Iterable[bytes], report: Report) -> Iterator[Answer | None]:
+        """Cuts bytes into inputs, and yields for each its answer, or None if it has none.
+
+        Bad input goes to `report`, one line each. The state may be saved at each yield, and
+        whenever the next chunk is asked for, so it holds only whole inputs at those moments.
+
+        Raises:
+            UsageError: Nothing in this input can be read, as with a header of other columns.
+        """
+
+    @abstractmethod
+    def exportable(self) -> Exportable:
+        """What `co-nystrom export` writes."""
+
+    @abstractmethod
+    def _memory(self) -> dict[str, Any]:
+        """The state that is kept outside the network, as JSON values."""
+
+    @abstractmethod
+    def _recall(self, memory: Mapping[str, Any] | None) -> None:
+        """Takes back what `_memory` gave. None is the start of a stream."""
+
+    def _bookmark(self) -> dict[str, Any]:
+        """What is known of the input itself, such as a line that may be unfinished, as JSON."""
+        return {"unended": self._unended}
+
+    def _open_at(self, bookmark: Mapping[str, Any] | None) -> None:
+        """Takes back what `_bookmark` gave, after `_recall`. None knows nothing of the input."""
+        self._unended = bookmark["unended"] if bookmark else None
+
+    def _checkpoint(self) -> dict[str, Any]:
+        """The network's state and `_memory`, as JSON values."""
+        from safetensors.torch import save
+
+        from co_nystrom.deploy import snapshot
+        from co_nystrom.deploy.state.caches import read_caches
+
+        state = b64encode(save(snapshot(self.network))).decode()
+        return {"state": state, "caches": read_caches(self.network), "memory": self._memory()}
+
+    def _roll_back(self, checkpoint: Mapping[str, Any]) -> None:
+        from safetensors.torch import load
+
+        from co_nystrom.deploy import restore
+        from co_nystrom.deploy.state.caches import write_caches
+
+        restore(self.network, load(b64decode(checkpoint["state"])))
+        write_caches(self.network, checkpoint["caches"])
+        self._recall(checkpoint["memory"])
+
+    def freeze(self, weights: Weights = "float32") -> None:
+        """Replaces the network by its frozen copy, and starts a new stream."""
+        from co_nystrom.deploy import freeze
+
+        self.network = freeze(self.network, weights=weights, step_shape=self._step_shape)
+        self._recall(None)
+        self._open_at(None)
+
+    def reset(self) -> None:
+        """Forgets the stream so far."""
+        self.network.clean_state()
+        self._recall(None)
+        self._open_at(None)
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Writes all that the stream has left behind. If this is cut off, the old file stays."""
+        from co_nystrom.deploy import save_state
+
+        record = {"format_version": FORMAT_VERSION, "predictor": self._memory()}
+        record["input"] = self._bookmark()
+        save_state(self.network, Path(path).expanduser(), metadata=record)
+
+    def load_state(self, path: str | os.PathLike[str]) -> None:
+        """Goes on from where `save_state` was called.
+
+        Raises:
+            UsageError: The file is damaged, too new or from another model. Nothing has changed.
+        """
+        from co_nystrom.deploy import load_state
+        from co_nystrom.deploy.state.file import StateFileError
+
+        file = Path(path).expanduser()
+        checkpoint, bookmark = self._checkpoint(), self._bookmark()
+        try:
+            record = load_state(self.network, file)
+        except StateFileError as error:
+            # Its hint names an argument that a predictor does not have.
+            raise UsageError(str(error).partition(" Pass `")[0]) from error
+        try:
+            if "predictor" not in record:
+                raise UsageError(f"{file} holds a network's state, without its preprocessing's")
+            check_version(record.get("format_version"), file)
+            try:
+                self._recall(record["predictor"])
+                self._open_at(record.get("input"))
+            except (KeyError, TypeError, ValueError) as error:
+                raise UsageError(f"{file} is from another model: {error!r}") from error
+        except UsageError:
+            self._roll_back(checkpoint)
+            self._open_at(bookmark)
+            raise

@@ -1,0 +1,131 @@
+"""What the predictors of all tasks that read table rows share."""
+
+import hashlib
+import json
+import sys
+import warnings
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import continual as co
+import numpy as np
+import torch
+from torch import nn
+
+from ...data.features import RowFeed
+from ...data.features.layer import RowLayer
+from ...data.live.following import Follower, listed
+from ...data.live.offsets import shown_time
+from ...tables.rows import Row
+from .predictor import Answer, Exportable, Predictor, Report
+
+__all__ = ["TablePredictor"]
+
+
+class TablePredictor(Predictor):
+    """Answers each row of a table. A subclass builds `network`, and says what its output means.
+
+    Args:
+        table: From `RowFeed.describe`.
+
+    Attributes:
+        feed: Makes the network's tokens.
+    """
+
+    def __init__(self, table: Mapping[str, Any]) -> None:
+        self.feed = RowFeed(table)
+        self._step_shape = (self.feed.encoder.size,)
+        self._follower = Follower(self)
+        scaling = json.dumps(table["encoder"], sort_keys=True)
+        self._reads = hashlib.sha256(scaling.encode()).hexdigest()
+
+    @abstractmethod
+    def _answer(self, output: np.ndarray) -> Answer:
+        """One step's output `(channels,)` in the user's units: all of a line but its time."""
+
+    @abstractmethod
+    def _exported_answer(self) -> tuple[nn.Module, dict[str, Any]]:
+        """A stateless torch module on outputs `(streams, channels)`, and what it gives, as JSON."""
+
+    def step(self, row: Mapping[str, Any] | Row) -> Answer | None:
+        """Takes the next row, after a row of missing cells for each step that its time skips.
+
+        Args:
+            row: Column names, in any case, to values: numbers, times, or text as the training
+                file writes it. None, NaN or an infinity is a missing cell. Other columns are
+                ignored.
+
+        Returns:
+            The answer, whose `time` is the row's own in ISO form, or None without a time column.
+            A faulty reading, a row that is taken back and a change of clock are told by warnings.
+
+        Raises:
+            UsageError: A column is absent or unreadable, or the time is not after the last
+                row's, or too far after it. The model has not seen the row. It will, if the next
+                rows agree with its time.
+        """
+        notes: list[str] = []
+        try:
+            return self._follower.step(row, notes.append)
+        finally:
+            for note in notes:  # `warn` would show a repeat only once, and remember every text.
+                caller = sys._getframe(2)  # Beyond the wrapper that takes turns.
+                warnings.warn_explicit(
+                    note, UserWarning, caller.f_code.co_filename, caller.f_lineno
+                )
+
+    def _take(self, row: Row, report: Report) -> Answer | None:
+        """`step`, for a row whose time is taken as true."""
+        tokens = self.feed.push(row).T
+        if self.feed.notices:
+            report(listed(self.feed.notices))
+        for absent in range(len(tokens) - 1):
+            self._advance(tokens[absent], True)
+        output = self._advance(tokens[-1], not self.feed.averages)
+        if output is None:
+            return None
+        return {**shown_time(self.feed, row), **self._answer(output)}
+
+    def _start_anew(self) -> None:
+        """Forgets the rows, but not the levels that the readings have reached."""
+        levels = self.feed.screen.get_state() if self.feed.rows > 1 else None
+        self.network.clean_state()
+        self._recall(None)
+        self.feed.screen.set_state(levels)
+
+    def _advance(self, token: np.ndarray, update_state: bool) -> np.ndarray | None:
+        """One token `(size,)` to the output `(channels,)`, if there is one."""
+        output = self.network.forward_step(torch.from_numpy(token[None]), update_state)
+        return None if output is None else output.numpy(force=True)[0]
+
+    def _exported_network(self) -> nn.Module:
+        """`_advance`, as a graph of continual modules."""
+        return self.network
+
+    def follow(self, chunks: Iterable[bytes], report: Report) -> Iterator[Answer | None]:
+        return self._follower.answers(chunks, report)
+
+    def exportable(self) -> Exportable:
+        rows = RowLayer(self.feed)
+        answer, output = self._exported_answer()
+        graph = co.Sequential(rows, self._exported_network(), co.Lambda(answer, takes_time=False))
+        example = torch.zeros(1, len(rows.inputs), dtype=torch.float64)
+        return Exportable(graph, example, {"input": rows.describe(), "output": output})
+
+    def _memory(self) -> dict[str, Any]:
+        return {"reads": self._reads, "feed": self.feed.get_state()}
+
+    def _recall(self, memory: Mapping[str, Any] | None) -> None:
+        if memory is None:
+            self.feed.reset()
+        elif memory["reads"] != self._reads:
+            raise ValueError("it reads or scales its rows in another way")
+        else:
+            self.feed.set_state(memory["feed"])
+
+    def _bookmark(self) -> dict[str, Any]:
+        return self._follower.get_state()
+
+    def _open_at(self, bookmark: Mapping[str, Any] | None) -> None:
+        self._follower.set_state(bookmark)
