@@ -10,6 +10,7 @@ from co_nystrom.kernels.jit import Array, Arrays, kernel, piece
 from co_nystrom.kernels.order import window_rows
 from co_nystrom.kernels.plan import Plan
 from co_nystrom.kernels.rows import add_scaled, copy, fill, is_missing
+from co_nystrom.modules.costs import Work
 from co_nystrom.modules.native import Kernel, exact_linear, linear, view, views
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Arrays",
     "Kernel",
     "Plan",
+    "Work",
     "add_scaled",
     "copy",
     "exact_linear",

@@ -1,7 +1,6 @@
 """The one test for whether a fast form that was written for a class still serves a subclass."""
 
 from collections.abc import Iterable
-from functools import cache
 from inspect import isfunction
 
 CALLS = ("forward", "forward_step", "_forward_step")
@@ -17,11 +16,11 @@ def owner(kind: type, name: str) -> type:
     return next((base for base in kind.__mro__ if name in vars(base)), kind)
 
 
-@cache
 def outgrew(kind: type, fast_form: str) -> bool:
     """Whether it overrides a private piece of the maths that it inherits this method for."""
     base = owner(kind, fast_form)
-    private = (name for name in dir(base) if name[0] == "_" and name[1] != "_")
+    below = kind.__mro__[: kind.__mro__.index(base)]
+    private = {name for each in below for name in vars(each) if name[0] == "_" and name[1] != "_"}
     maths = {name for name in private if isfunction(getattr(base, name, None))}
     return not inherits(kind, base, maths - _HARMLESS)
 

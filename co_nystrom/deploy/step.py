@@ -113,8 +113,10 @@ class PureStep:
         after = {layer.key(i): tensor for i, tensor in enumerate(own)}
         if not layer.starts_at_zero:
             after = {layer.key(STARTED): torch.tensor(int(bool(own)), device=y.device), **after}
-        if x.ready is not None and keys:
-            after = {key: torch.where(x.ready, new, state[key]) for key, new in after.items()}
+        if x.ready is not None:  # All zeros is a clean state.
+            after = {
+                key: torch.where(x.ready, new, state.get(key, 0)) for key, new in after.items()
+            }
         state |= after
         return Maybe(y, _all_of([x.ready, ready]))
 

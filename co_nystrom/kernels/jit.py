@@ -29,7 +29,7 @@ piece = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
 
 
-def entry(function: Callable[..., Any]) -> Callable[..., Any]:
+def entry(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL."""
     return _cached(numba.njit(function, nogil=True, **_OPTIONS), _cache_name(function))
 

@@ -23,18 +23,21 @@ SATURATION = 1e12
 
 @piece
 def fill(out: Array, value: float) -> None:
+    """out = value."""
     for i in range(len(out)):
         out[i] = value
 
 
 @inlined
 def copy(out: Array, x: Array) -> None:
+    """out = x."""
     for i in range(0, len(out), LANES):
         store(out, i, load(x, i))
 
 
 @inlined
 def add_scaled(out: Array, x: Array, factor: float) -> None:
+    """out += factor · x."""
     for i in range(0, len(out), LANES):
         store(out, i, load(out, i) + load(x, i) * factor)
 
@@ -72,6 +75,7 @@ def catch_up(seen: Array, matrix: Array) -> bool:
 
 @piece
 def is_missing(x: Array) -> bool:
+    """Whether a token has a NaN or an infinity."""
     zero = single(0)  # NaN·0 and ∞·0 are NaN
     for i in range(0, len(x), LANES):
         zero += load(x, i) * 0

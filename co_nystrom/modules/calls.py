@@ -28,7 +28,7 @@ class HookedModule(CoModule, nn.Module):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = self._call_mode if call_mode.prev is None else call_mode.cur
         if mode is _FORWARD:
-            return self._wrapped_call_impl(*args, **kwargs)
+            return nn.Module._wrapped_call_impl(self, *args, **kwargs)
         return (self.forward_step if mode is _STEP else self.forward_steps)(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:

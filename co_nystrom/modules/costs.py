@@ -9,6 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 
 class Work(NamedTuple):
+    """Multiply–adds in a step."""
+
     weights: float  # products with a weight matrix
     attention: float  # all the others
 

@@ -147,7 +147,8 @@ class CoEncoder(StreamingModule):
         return tuple(x for part, state in states for x in state or part.initial_state(streams))
 
     def _advance(self, x: Tensor, count: Tensor, state: State) -> tuple[Tensor, State]:
-        states, layers, after = [own for _, own in self._split(state)], self._layers(), []
+        states, layers = [own for _, own in self._split(state)], self._layers()
+        after: list[Tensor] = []
 
         def advance(part: StreamingModule, own: State, x: Tensor) -> Tensor:
             y, own = part._advance(x, count, own)

@@ -10,6 +10,7 @@ from numba.core import caching, codegen
 
 from co_nystrom.kernels.jit import entry, kernel
 from co_nystrom.kernels.plan import Plan
+from co_nystrom.kernels.runner import Runner
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +34,7 @@ def run_entry():
 def run_kernel():
     x, plan, compiled = np.full(1, 21.0), Plan(1, 1), kernel(double)
     plan.native(compiled, x)
-    plan.run()
+    Runner(plan).run()
     assert x[0] == 42
     return any(function.cache_hits for function in compiled._compiled.values())
 

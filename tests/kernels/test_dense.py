@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from co_nystrom.kernels import dense
 from co_nystrom.kernels.plan import Plan
+from co_nystrom.kernels.runner import Runner
 
 WIDTHS = [1, 3, 4, 8, 12, 15, 16, 17, 28, 60]
 
@@ -14,7 +15,7 @@ WIDTHS = [1, 3, 4, 8, 12, 15, 16, 17, 28, 60]
 def run(operation, *args):
     plan = Plan(1, 1)
     plan.native(operation, *(x.numpy() if torch.is_tensor(x) else x for x in args))
-    plan.run()
+    Runner(plan).run()
 
 
 def fenced(rows, width):

@@ -14,7 +14,7 @@ def rebuilds(module, clip):
     for t, token in enumerate(clip.unbind(2)):
         module.forward_step(token)
         shape = (1, module.num_heads, pooling.ROWS, module.num_landmarks)
-        (ledger,) = (x for x in module._binding.kernel.changes if x.shape == shape)
+        (ledger,) = (x.array for x in module._binding.carried if x.array.shape == shape)
         wear = ledger[:, :, pooling.TOTAL_WEAR].copy()
         if before is not None and (wear < before).any():
             steps.append(t)

@@ -43,7 +43,11 @@ def through_a_wrapper(module, folder):
 def test_a_distributed_checkpoint_brings_the_saved_function(tmp_path, saved, before, load):
     source, module, clip = encoder(nystrom(saved)), encoder(nystrom(before)), torch.randn(2, C, 9)
     dcp.save({"model": source}, checkpoint_id=tmp_path)
+    module.forward_step(clip[:, :, 0])
+    module.clean_state()  # Its kernel is for the old kind.
     load(module, tmp_path)
+    require_close(stream(module, clip), source(clip), "the first steps")
+    module.clean_state()
     assert torch.equal(module(clip), source(clip))
     require_close(stream(copy.deepcopy(module), clip), source(clip), "steps")
     if before == "continual" and load is not in_place:

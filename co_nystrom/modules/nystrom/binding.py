@@ -55,7 +55,9 @@ def bind(
 
     summary = scratch(streams, heads, slots, module.head_dim)
     shares = scratch(streams, heads, slots, size)
-    answer = _window_reader(module, conv, *map(torch.from_numpy, (summary, shares)), state=state)
+    answer = _window_reader(
+        module, conv, torch.from_numpy(summary), torch.from_numpy(shares), state
+    )
 
     def lower(plan: Plan, x: Array) -> Array:
         newest, _ = plan.buffer(module.embed_dim), plan.work((work, summary, shares))

@@ -119,6 +119,11 @@ class LandmarkAttention(StreamingAttention):
             self._renew()
         return self
 
+    def _save_to_state_dict(self, *args: Any) -> None:
+        """A distributed checkpoint may be about to write another kind into what this gives."""
+        self._binding = self._idle = None
+        super()._save_to_state_dict(*args)
+
     def __getstate__(self) -> dict[str, Any]:
         self._is_fixed()
         return {**super().__getstate__(), "_kind_read": None}

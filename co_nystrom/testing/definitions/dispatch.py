@@ -17,6 +17,8 @@ class NoDefinitionError(TypeError):
 def define(module: Any, x: Tensor, streaming: bool) -> Tensor:
     """Compute a float64 module's outputs for one stream of finite tokens `x`, (T, C).
 
+    `@define.register(YourModule)` gives a class its definition.
+
     Time comes first and channels last in the result too. With `streaming` there is one output for
     each step from `module.delay` on; without it, the outputs are those of `forward`.
     """

@@ -74,7 +74,7 @@ def test_nothing_lingers_with_folded_landmarks(m, scale):
 
 def test_landmarks_are_folded_into_the_projection():
     frozen = freeze(nystrom("fixed", c=32, h=2, m=4))
-    shapes = {key[1] for key in frozen._constants._made if isinstance(key, tuple)}
+    shapes = {key[1] for key in frozen._program.plans[0].constants._made if isinstance(key, tuple)}
     assert shapes == {(2 * 2 * 4 + 32, 32), (32, 32)}
 
 

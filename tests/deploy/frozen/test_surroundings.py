@@ -119,7 +119,7 @@ def test_restarts_do_not_pile_up_derived_weights():
     frozen = frozen_alike(nn.utils.parametrizations.weight_norm(co.Linear(C, C)), strict=True)
     for _ in range(3):
         frozen.clean_state()
-    assert len(frozen._constants._made) == 1
+    assert len(frozen._program.plans[0].constants._made) == 1
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")

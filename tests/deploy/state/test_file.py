@@ -31,7 +31,7 @@ from stream_graphs import (
 )
 from zoo import C, nystrom, window
 
-VERSION_1 = Path(__file__).parent / "version_1"
+VERSION_1 = Path(__file__).parents[1] / "version_1"
 
 
 @pytest.fixture

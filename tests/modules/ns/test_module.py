@@ -165,7 +165,7 @@ def test_outputs_that_shrink_steadily_for_many_windows(iterations):
 def test_the_running_gram_matrix_is_not_rebuilt_on_ordinary_input():
     module, clip = ns(), torch.randn(1, C, 300)
     advance(module, clip)
-    *_, grams, wear = module._binding.kernel.changes
+    grams, wear = (buffer.array for buffer in module._binding.kernel.cache)
     # A rebuild would set the wear back to one trace.
     assert (wear > 100 * grams.trace(axis1=2, axis2=3)).all()
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from co_nystrom.functional import cells
 from co_nystrom.kernels.plan import Plan
+from co_nystrom.kernels.runner import Runner
 from co_nystrom.modules.cells import NCGRUCell, lower_gru
 from co_nystrom.modules.recurrent import CoCompactRecurrentBlock
 from co_nystrom.testing import definition
@@ -37,7 +38,7 @@ def test_the_gru_kernel_runs_any_torch_gru(bias, steps):
     out = lower_gru(plan, plan.input, hidden, list(gru.parameters()))
     for chunk in x.split(steps, 1):
         plan.input[...] = chunk.flatten(0, 1).numpy()
-        plan.run()
+        Runner(plan).run()
         outputs.append(torch.tensor(out).view(2, steps, 19))
     require_close(torch.cat(outputs, 1), gru(x)[0], "the states")
 
