@@ -24,7 +24,8 @@ def landmarks_in(state_dict: Mapping[str, Any], prefix: str) -> tuple[Tensor, Te
         return None
     kind = state_dict.get(prefix + KIND)
     said_fixed = kind is not None and holds(kind > CONTINUAL / 2)
-    return (queries, keys) if said_fixed or holds(keys == 0) is False else None
+    filled = holds(queries == 0) is False and holds(keys == 0) is False
+    return (queries, keys) if said_fixed or filled else None
 
 
 def without_landmarks(state_dict: Mapping[str, Any], prefix: str) -> dict[str, Any]:

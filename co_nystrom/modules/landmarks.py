@@ -108,7 +108,19 @@ class LandmarkAttention(StreamingAttention):
             )
 
     def __getattr__(self, name: str) -> Any:
-        return None if name in NAMES and not self._is_fixed() else super().__getattr__(name)
+        value = super().__getattr__(name)
+        return None if name in NAMES and not self._is_fixed() else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Assigning both sets of landmarks fixes them, and `None` makes them continual."""
+        if name in NAMES and value is None:
+            self._keep(None)
+            return self.clean_state()
+        super().__setattr__(name, value)
+        if name in NAMES and not self._fixed and landmarks_in(self._buffers | self._parameters, ""):
+            self._fixed = True
+            self._note_kind()
+            self.clean_state()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self._is_fixed()

@@ -50,7 +50,8 @@ def test_build_from_keeps_the_function_of_multihead_attention(bias, batch_first)
     for module in (exact, full_rank):
         require_close(module(clip), expected, type(module).__name__)
         assert module.dropout == 0.25
-        assert module.state_dict().keys() == mha.state_dict().keys()
+        keys = {key for key in module.state_dict() if "landmarks" not in key}
+        assert keys == mha.state_dict().keys()
         assert module.in_proj_weight.data_ptr() != mha.in_proj_weight.data_ptr()
 
 

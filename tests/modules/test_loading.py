@@ -15,7 +15,7 @@ from co_nystrom.nn import NystromAttention
 from co_nystrom.testing.compare import require_close
 from co_nystrom.testing.feeding import stream
 from recurrent_zoo import block
-from zoo import FLOAT32, ZOO, C, H, M, N, encoder, nystrom
+from zoo import FLOAT32, RETRO, ZOO, C, H, M, N, encoder, nystrom
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
@@ -50,13 +50,12 @@ def test_a_distributed_checkpoint_brings_the_saved_function(tmp_path, saved, bef
         assert dict(module.named_parameters()).keys() == dict(source.named_parameters()).keys()
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_a_trace_does_not_miss_landmarks_that_were_loaded_in_place(tmp_path):
-    module = nystrom()
-    dcp.save({"model": nystrom("fixed")}, checkpoint_id=tmp_path)
+def test_a_compiled_call_does_not_miss_landmarks_that_were_loaded_in_place(tmp_path):
+    source, module = (nystrom(kind, pinv_iterations=0, **RETRO) for kind in ("fixed", "continual"))
+    dcp.save({"model": source}, checkpoint_id=tmp_path)
     in_place(module, tmp_path)
-    with pytest.raises(torch.jit.Error, match="load_state_dict"):
-        torch.jit.trace(module, torch.randn(2, C, 9))
+    with pytest.raises(RuntimeError, match="load_state_dict"):
+        torch.compile(module.forward, backend="eager", fullgraph=True)(torch.randn(2, C, 9))
 
 
 def without_landmarks(module):
@@ -100,6 +99,17 @@ def test_buffers_keep_their_order_which_ddp_matches_them_by(before):
     fresh, loaded = nystrom(), nystrom(before)
     loaded.load_state_dict(fresh.state_dict())
     assert list(dict(loaded.double().named_buffers())) == list(dict(fresh.named_buffers()))
+
+
+@pytest.mark.parametrize("wrap", [torch.clone, nn.Parameter])
+def test_assigning_landmarks_fixes_them_and_none_frees_them(wrap):
+    module, clip, marks = nystrom(), torch.randn(2, C, 9), torch.randn(2, H, M, C // H)
+    continual, fixed = module(clip), copy.deepcopy(module)
+    fixed.fix_landmarks(*marks)
+    module.query_landmarks, module.key_landmarks = map(wrap, marks)
+    assert torch.equal(module(clip), fixed(clip))
+    module.query_landmarks = module.key_landmarks = None
+    assert torch.equal(module(clip), continual)
 
 
 def test_loading_some_other_weight_leaves_the_landmarks():
