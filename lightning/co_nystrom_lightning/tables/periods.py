@@ -7,6 +7,7 @@ the names say, the more even the times must be.
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -130,16 +131,14 @@ def parts_format(cells: Cells, decimals: Mapping[str, str], chosen: bool) -> Tim
         return round(np.log2(len(distinct_times(cells, time)) / rows), 1)
 
     found = []
-    for roles, least in (*_named_parts(cells), *_unnamed_parts(cells, decimals, chosen)):
+    for roles, least in chain(_named_parts(cells), _unnamed_parts(cells, decimals, chosen)):
         time = with_calendar(cells, TimeFormat(roles), decimals)
         read, even = fit(cells, time, decimals)
         # A year that many rows share is an input.
         if read >= 0.8 and even >= least and (len(roles) > 1 or chosen or rank(time) > -0.4):
             found.append(time)
-            if least == 0 and "day" in roles:  # The names of the clock's parts say the rest.
-                clock = list(cells)[list(cells).index(roles["day"]) + 1 :][:1]
-                if any(named_part(name, "hour") for name in clock):
-                    return time
+            if "day" in roles and any(named_part(name, "hour") for name in cells):
+                return time  # The clock's columns are found by their names.
     return max(found, key=rank, default=None)
 
 
