@@ -221,7 +221,7 @@ def _evenness(gaps: np.ndarray) -> float:
 def _leaps(numbers: pd.DataFrame, changes: np.ndarray) -> bool:
     """Whether some column moves further at each change of key than it does anywhere else."""
     steps = numbers.reset_index(drop=True).diff().abs()
-    within = steps.drop(index=changes)
+    within = steps.drop(changes)
     return bool(((steps.iloc[changes].min() > 2 * within.max()) & (within.median() > 0)).any())
 
 
