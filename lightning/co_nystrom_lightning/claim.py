@@ -66,7 +66,7 @@ class Claim:
     def _make_room(self, config: RunConfig, digest: str, overwrite: bool) -> RunFolder:
         out, draft = self._out, self._out.draft
         resumes_draft = draft.holds(config, digest)
-        if not overwrite and (out.holds(config, digest) or not resumes_draft):
+        if not overwrite and (out.results() or not resumes_draft):
             if out.results() and (changes := out.changes(config, digest)):
                 raise UsageError(
                     f"{out.path} holds another run ({'; '.join(changes)}): "

@@ -1,6 +1,7 @@
 """The run folder: where each file goes, and which of its files are the run's own."""
 
 import re
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,8 +12,9 @@ import yaml
 from .config import RunConfig
 from .errors import UsageError, flag
 from .mechanisms import TRAINABLE
-from .storage import FORMAT_VERSION, read_json, write_json, write_text
+from .storage import FORMAT_VERSION, atomic, digest, read_json, write_json, write_text
 from .tasks import find_task
+from .terminal import say
 
 __all__ = ["RunFolder"]
 
@@ -81,6 +83,7 @@ class RunFolder:
         return bool(self.results()) and "defaults_version" not in read_json(self.manifest)
 
     def record(self, config: RunConfig, data_digest: str) -> None:
+        self._keep_edits()
         # The manifest has its own copy of the keys, because people edit config.yaml.
         record: dict[str, Any] = {"data_digest": data_digest, "config": config.settings()}
         if not self.has_first_defaults():
@@ -93,17 +96,31 @@ class RunFolder:
 
     def list_results(self) -> None:
         """Notes the files that the run has written, so that no later file passes for one."""
-        files = [path.relative_to(self.path).as_posix() for path in self.results()]
+        files = {self._name(path): digest(path) for path in self.results()}
         write_json(self.manifest, read_json(self.manifest) | {"files": files})
 
     def results(self) -> list[Path]:
         """The run's own files. Any other is the user's."""
         if not self.manifest.exists():
             return []
-        paths, files = self.named_by(self.read()[0]), read_json(self.manifest).get("files")
-        if not isinstance(files, list):  # It is at work, was killed, or is of the first release.
+        paths = [path for path in self.named_by(self.read()[0]) if path.is_file()]
+        files = read_json(self.manifest).get("files")
+        if files is None:  # It is at work, was killed, or is of the first release.
             return paths
-        return [path for path in paths if path.relative_to(self.path).as_posix() in files]
+        return [path for path in paths if self._name(path) in files]
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.path).as_posix()
+
+    def _keep_edits(self) -> None:
+        """Copies each result that has changed since the run wrote it, under a name of its own."""
+        for path in self.results():
+            written = read_json(self.manifest).get("files")
+            if written and path.stat().st_size and digest(path) != written[self._name(path)]:
+                kept = path.with_stem(f"{path.stem}.edited-{digest(path)[:8]}")
+                with atomic(kept) as scratch:
+                    shutil.copyfile(path, scratch)
+                say(f"{path} has changed since the run wrote it: {kept.name} keeps a copy.")
 
     def named_by(self, config: RunConfig) -> list[Path]:
         """The files here that have a name which such a run may write.
@@ -143,6 +160,9 @@ class RunFolder:
 
     def remove_results(self) -> None:
         """Also removes the folders inside `plots` that this leaves empty."""
+        for link in filter(Path.is_symlink, (self.model, self.checkpoints, self.plots)):
+            link.unlink()  # What it leads to may be another run's, or in service.
+        self._keep_edits()
         for path in reversed(self.results()):
             path.unlink()
             with suppress(OSError):

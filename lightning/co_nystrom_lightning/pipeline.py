@@ -127,8 +127,9 @@ class Pipeline:
         self.console.print(metrics_table(metrics))
         self.console.print(printable(self.task.caption), style="dim")
         lines = [f"Scores: {self.folder.metrics}"]
-        for path in sorted(self.folder.plots.glob("[!.]*")):
-            lines.append(f"{'Plot' if path.suffix == '.png' else 'Also'}:   {path}")
+        for name in sorted({name.partition("/")[0] for name in self.config.plots}):
+            if (path := self.folder.plots / name).exists():
+                lines.append(f"{'Plot' if path.suffix == '.png' else 'Also'}:   {path}")
         lines += [f"Model:  co_nystrom_lightning.load({str(self.folder.path)!r})"]
         self._print_paths(*lines)
         return metrics

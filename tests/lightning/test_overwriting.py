@@ -64,6 +64,31 @@ def test_the_users_files_stay(made_by, finished, request):
     assert parse_run("run", [str(out / "config.yaml")], True)[0].out_path == out.resolve()
 
 
+@pytest.mark.parametrize("flags", [[], OTHER])
+def test_a_result_that_the_user_has_edited_is_kept(flags, copied, capsys):
+    write(copied, {"plots/forecast.png": "annotated", "metrics.json": ""})
+    for _ in range(2):
+        assert main(["fit", str(copied), *flags]) == 0
+    (kept,) = copied.rglob("*edited*")
+    assert kept.match("plots/forecast.edited-*.png")
+    assert kept.read_text() == "annotated"
+    assert capsys.readouterr().err.count(kept.name) == 1
+
+
+def test_nothing_is_deleted_through_a_link(copied, tmp_path):
+    before = contents(served := (copied / "model").rename(tmp_path / "served"))
+    (copied / "model").symlink_to(served)
+    assert main(["fit", str(copied), *OTHER]) == 0
+    assert contents(served) == before
+    assert set(contents(copied / "model")) == {"model.json", "none.safetensors"}
+
+
+def test_a_folder_with_a_results_name(copied, refused):
+    (copied / "metrics.json").unlink()
+    write(copied, {"metrics.json/notes.txt": "mine"})
+    assert "metrics.json is in the way" in refused("fit", copied, *OTHER)
+
+
 def test_a_file_that_the_new_run_would_replace(copied, refused):
     write(copied, {"model/none.safetensors": "mine"})
     before = contents(copied)
@@ -90,8 +115,7 @@ def test_another_tools_folder(flags, config, finished, tmp_path, refused):
     assert (contents(tmp_path), (tmp_path / ".lock").read_text()) == (before, "12")
 
 
-@pytest.mark.parametrize("again", [["--overwrite"], []])
-def test_the_old_run_stays_until_an_interrupted_one_is_finished(again, copied, monkeypatch, capsys):
+def test_the_old_run_stays_until_an_interrupted_one_is_finished(copied, monkeypatch, capsys):
     def training_step(learner, *arguments, step=Learner.training_step):
         if learner.global_step == 5:
             raise KeyboardInterrupt
@@ -101,8 +125,10 @@ def test_the_old_run_stays_until_an_interrupted_one_is_finished(again, copied, m
     with monkeypatch.context() as patch:
         patch.setattr(Learner, "training_step", training_step)
         assert main([*command, "--overwrite"]) == 130
+    assert main(command) == 2
+    assert "holds another run" in capsys.readouterr().err
     assert before.items() <= contents(copied).items()
-    assert main([*command, *again]) == 0
+    assert main([*command, "--overwrite"]) == 0
     assert "Resuming base from update 4" in capsys.readouterr().out
     assert {path.name for path in copied.glob("**/*.safetensors")} == {"none.safetensors"}
 
@@ -145,7 +171,7 @@ def test_a_kill_at_any_step_of_the_swap_leaves_one_whole_model(copied, tmp_path,
         seeds.append(json.loads(saved.description.read_text())["config"]["seed"])
         assert_close(load_file(saved.weights(saved.variants(config)[-1])), weights[seeds[-1]])
         assert parse_run("evaluate", [str(out)], False)[0].seed == seeds[-1]
-        (claim := Claim(new, digest)).commit()
+        (claim := Claim(new, digest, overwrite=seeds[-1] == 0)).commit()
         claim.release()
         assert contents(out / "model").items() >= contents(draft.model).items()
         assert not [*out.glob(".co-nystrom*"), *out.glob("*/fixed.*")]
