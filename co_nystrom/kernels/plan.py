@@ -92,7 +92,7 @@ class Plan:
         arrays = self.calls(), self.input, output
         record = np.array(_words(arrays), np.int64)
         self._alive += [record, arrays]
-        return partial(_run_between.compile((numba.int64,) * 5), record.ctypes.data)
+        return partial(_run_between.compile((numba.int64,) * 5), record.ctypes.data)  # type: ignore[attr-defined]
 
 
 @intrinsic

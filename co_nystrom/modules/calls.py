@@ -29,7 +29,8 @@ class HookedModule(CoModule, nn.Module):
         mode = self._call_mode if call_mode.prev is None else call_mode.cur
         if mode is _FORWARD:
             return self._wrapped_call_impl(*args, **kwargs)
-        return (self.forward_step if mode is _STEP else self.forward_steps)(*args, **kwargs)
+        method: Any = self.forward_step if mode is _STEP else self.forward_steps
+        return method(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         # The host tells call modes apart by identity, which a copy would lose.

@@ -162,7 +162,8 @@ class CoEncoder(StreamingModule):
             part._store(piece)
 
     def _advance(self, x: Tensor, count: Tensor, state: State) -> tuple[Tensor, State]:
-        states, layers, after = list(self._split(state)), self._layers(), []
+        states, layers = list(self._split(state)), self._layers()
+        after: list[Tensor] = []
 
         def advance(part: StreamingModule, own: State, x: Tensor) -> Tensor:
             y, own = part._advance(x, count, own)

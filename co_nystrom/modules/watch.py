@@ -45,7 +45,7 @@ def _derived(part: nn.Module) -> str | None:
 
 
 def _replaced(part: nn.Module) -> str | None:
-    kind = type(part)
+    kind: type = type(part)
     patched = any(callable(x) and callable(getattr(kind, n, None)) for n, x in vars(part).items())
     return "replaces a method" if patched or _outgrew_kernel(kind) else None
 

@@ -79,7 +79,7 @@ def _check_checkpointing(trial: Trial) -> None:
     module, clip = trial.running(), trial.clip().requires_grad_()
     if not is_ours(module):
         return
-    twin = independent_copy(module)
+    twin: Any = independent_copy(module)
     (expected,) = torch.autograd.grad(twin.forward_steps(clip).square().sum(), clip)
     try:
         checkpoint(module.forward_steps, clip, use_reentrant=False).square().sum().backward()

@@ -44,7 +44,7 @@ def _prune(module: nn.Module) -> None:
         for name, weight in list(part.named_parameters(recurse=False)):
             if weight.ndim > 1 and not name.endswith("_orig"):
                 prune.l1_unstructured(part, name, 0.2)
-                weight *= 0.9
+                weight.mul_(0.9)
 
 
 def _transpose(module: nn.Module) -> None:
