@@ -42,7 +42,7 @@ def _derived(part: nn.Module) -> str | None:
 
 
 def _replaced(part: nn.Module) -> str | None:
-    kind = type(part)
+    kind: type = type(part)
     patched = any(callable(x) and callable(getattr(kind, n, None)) for n, x in vars(part).items())
     return "replaces a method" if patched or outgrew(kind, "_kernel") else None
 
