@@ -11,7 +11,7 @@ from torch import nn
 from torch._C import _current_graph_task_id
 
 from co_nystrom import hooks
-from co_nystrom.modules.turns import F, in_turn
+from co_nystrom.modules.turns import CONTAINERS, F, in_turn
 
 _FORWARD, _STEP = CALL_MODES["forward"], CALL_MODES["forward_step"]
 
@@ -54,9 +54,31 @@ def streaming_call(method: F) -> F:
     return cast(F, call)
 
 
+def runs_own_hooks(layer: Any) -> bool:
+    """Whether a streaming method does. One of a host container does unless its call ran them."""
+    if not isinstance(layer, CONTAINERS):
+        return isinstance(layer, HookedModule)
+    return (layer._call_mode if call_mode.prev is None else call_mode.cur) is _FORWARD
+
+
+def _hooked(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def call(self: nn.Module, input: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (hooks.has_hooks(self) and runs_own_hooks(self)):
+            return method(self, input, *args, **kwargs)
+        return hooks.call(self, lambda x, **given: method(self, x, *args, **given), input, **kwargs)
+
+    return call
+
+
+for _container in CONTAINERS:
+    for _name in ("forward_step", "forward_steps"):
+        setattr(_container, _name, _hooked(vars(_container)[_name]))
+
+
 def with_hooks(layer: nn.Module, method: Callable[..., Any], input: Any, **options: Any) -> Any:
     """One of any layer's streaming methods, within the hooks that its `forward` would get."""
-    if isinstance(layer, HookedModule):
+    if runs_own_hooks(layer):
         return method(input, **options)
     return hooks.call(layer, method, input, **options)
 

@@ -19,6 +19,7 @@ import torch
 from torch import nn
 
 F = TypeVar("F", bound=Callable[..., Any])
+CONTAINERS = (co.Sequential, co.BroadcastReduce, co.Parallel)
 
 # Not attributes, which would keep a model from being copied or pickled.
 _LOCKS: WeakKeyDictionary[object, RLock] = WeakKeyDictionary()
@@ -79,7 +80,7 @@ def _stepping(model: object) -> Iterator[nn.Module]:
             yield from _stepping(child)
 
 
-for _container in (co.Sequential, co.BroadcastReduce, co.Parallel):
+for _container in CONTAINERS:
     _container._takes_turns = True
     _container.__deepcopy__ = copy_in_turn
     # `forward` too, since each of these calls sets its layers' call modes for a while.

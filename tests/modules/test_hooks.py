@@ -339,3 +339,16 @@ def test_a_container_runs_its_own_hook_when_it_is_called():
         steps = torch.stack([model(token) for token in x.unbind(2)], 2)
     require_close(steps, model(x), "the steps")
     require_streams_as_called(co.Sequential(model), x)
+
+
+@pytest.mark.parametrize("around", [co.Sequential, co.Residual, lambda layer: layer])
+def test_a_containers_hook_runs_once_however_it_is_stepped(around):
+    inner = co.Sequential(window())
+    inner.register_forward_hook(halve)
+    model, x = around(inner).eval(), clip()
+    require_streams_as_called(model, x)
+    model.clean_state()
+    model.call_mode = "forward_steps"
+    steps = model(x)
+    model.call_mode = "forward"
+    require_close(steps, model(x), "the steps of a call")
