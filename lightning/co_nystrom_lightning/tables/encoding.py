@@ -1,6 +1,7 @@
 """From bytes to text."""
 
 import codecs
+from typing import Any
 
 from .errors import TableError
 
@@ -29,7 +30,7 @@ def decode_text(
 
     if not encoding:
         found = from_bytes(data, cp_isolation=_KNOWN, threshold=_MESS, preemptive_behaviour=False)
-        sure = [match.encoding for match in found if not _is_doubtful(match.encoding, data)]
+        sure = [match.encoding for match in found if not _is_doubtful(match, data)]
         # With no answer, UTF-8 fails below, which shows where.
         encoding = "utf-8" if "utf_8" in sure or not sure else sure[0]
     try:
@@ -44,8 +45,8 @@ def decode_text(
         ) from None
 
 
-def _is_doubtful(encoding: str, data: bytes) -> bool:
-    """UTF-8 with a stray byte passes for Windows-1252, or for Chinese in UTF-16."""
-    if encoding == "cp1252":
-        return not data.decode("utf-8", "ignore").isascii()
-    return encoding in _KNOWN[-2:] and b"\0" not in data
+def _is_doubtful(match: Any, data: bytes) -> bool:
+    """Another code page, or UTF-8 with a stray byte, can pass for Windows-1252 or for UTF-16."""
+    if match.encoding == "cp1252":
+        return match.chaos > 0.2 or not data.decode("utf-8", "ignore").isascii()
+    return match.encoding in _KNOWN[-2:] and b"\0" not in data

@@ -56,3 +56,9 @@ def test_utf_8_that_is_mostly_symbols(text, tmp_path):
 def test_a_named_encoding(tmp_path):
     (path := tmp_path / "a.txt").write_bytes("кот сидит дома\n".encode("cp1251") * 40)
     assert "кот" in read_corpus(LanguageConfig(data=str(path), encoding="cp1251")).vocabulary
+
+
+def test_another_code_page_asks_to_be_named(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes("кот сидит дома\n".encode("cp1251") * 40)
+    with pytest.raises(UsageError, match="--encoding"):
+        read_text(path)
