@@ -15,7 +15,7 @@ from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.cli.sources import parse_run
 from co_nystrom_lightning.runs.claim import Claim
 from co_nystrom_lightning.runs.folder import RunFolder
-from co_nystrom_lightning.tasks.saved_model import SavedModel
+from co_nystrom_lightning.runs.saved_model import SavedModel
 from co_nystrom_lightning.tasks.video.config import VideoConfig
 from co_nystrom_lightning.training import Learner
 

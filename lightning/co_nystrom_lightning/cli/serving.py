@@ -69,8 +69,8 @@ def open_model(folder: str, variant: str | None, weights: Weights | None) -> Pre
     is_slow = "torch" not in sys.modules  # Not for a program that has been at work already.
     if is_slow:
         say(f"Loading {folder}...")
+    from ..runs.saved_model import SavedModel
     from ..tasks.base.offline_predictor import OfflinePredictor
-    from ..tasks.saved_model import SavedModel
 
     predictor = SavedModel.find(folder).load(variant)
     if weights is not None:

@@ -28,7 +28,7 @@ def load(
     """
     if weights not in get_args(Weights):
         raise unknown("type of weights", weights, get_args(Weights))
-    from ..tasks.saved_model import SavedModel
+    from ..runs.saved_model import SavedModel
 
     predictor = SavedModel.find(path).load(variant)
     predictor.freeze(weights)

@@ -13,7 +13,7 @@ from co_nystrom_lightning import load
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.config.mechanisms import MECHANISMS
 from co_nystrom_lightning.errors import UsageError
-from co_nystrom_lightning.tasks.saved_model import SavedModel
+from co_nystrom_lightning.runs.saved_model import SavedModel
 
 
 def run(kit, data, out, *flags):

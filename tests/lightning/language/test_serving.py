@@ -13,10 +13,10 @@ import torch
 from co_nystrom import OnnxStream
 from co_nystrom_lightning import UsageError, load
 from co_nystrom_lightning.cli import main
+from co_nystrom_lightning.runs.saved_model import SavedModel
 from co_nystrom_lightning.tasks.language.config import LanguageConfig
 from co_nystrom_lightning.tasks.language.predictor import LanguagePredictor
 from co_nystrom_lightning.tasks.language.sampling import Sampling
-from co_nystrom_lightning.tasks.saved_model import SavedModel
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 
 from co_nystrom import freeze
+from co_nystrom_lightning.runs.saved_model import SavedModel
 from co_nystrom_lightning.tasks.language.config import LanguageConfig
 from co_nystrom_lightning.tasks.language.embedding import TokenEmbedding
 from co_nystrom_lightning.tasks.language.network import build_network
 from co_nystrom_lightning.tasks.language.objective import Clips, Sample, Sampler, TokenLosses
 from co_nystrom_lightning.tasks.language.task import LanguageTask
-from co_nystrom_lightning.tasks.saved_model import SavedModel
 from co_nystrom_lightning.training import online
 
 

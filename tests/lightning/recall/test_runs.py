@@ -10,8 +10,8 @@ import torch
 from co_nystrom import OnnxStream
 from co_nystrom_lightning import UsageError, load
 from co_nystrom_lightning.cli import main
+from co_nystrom_lightning.runs.saved_model import SavedModel
 from co_nystrom_lightning.tasks.recall import comparison
-from co_nystrom_lightning.tasks.saved_model import SavedModel
 
 TINY = (
     "--window=4 --segments=4 --load=2 --values=3 --width=16 --heads=2 --layers=1 --feedforward=16 "

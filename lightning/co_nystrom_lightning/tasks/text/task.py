@@ -7,10 +7,10 @@ from torch import nn
 
 from ...data.class_folders import Example
 from ...errors import UsageError, flag
+from ...runs.saved_model import load_weights
 from ...storage import digest
 from ..base import Batch
 from ..base.classification import ClassificationTask
-from ..saved_model import load_weights
 from ..warm_start.network import MaskedModel
 from .batches import ByLength
 from .config import TextConfig

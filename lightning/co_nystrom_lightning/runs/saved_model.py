@@ -13,10 +13,10 @@ from torch import nn
 
 from ..config import RunConfig
 from ..errors import UsageError, unknown
-from ..runs.folder import RunFolder
 from ..storage import FORMAT_VERSION, atomic, check_version, read_json, write_json
-from . import find_task
-from .base.predictor import Predictor
+from ..tasks import find_task
+from ..tasks.base.predictor import Predictor
+from .folder import RunFolder
 
 __all__ = ["SavedModel", "load_weights"]
 
