@@ -96,6 +96,7 @@ def sweep(arguments: Sequence[str]) -> None:
     console = _console()
     with status(console, "loading torch and Lightning"):
         from ..runs.sweep import Sweep
+    _follow(config)
     with closing(Sweep(config, console)) as pipeline:
         pipeline.sweep(sorted(set(given["landmarks"])))
 
@@ -141,4 +142,14 @@ def _pipeline(config: RunConfig, overwrite: bool) -> closing[Pipeline]:
     console = _console()
     with status(console, "loading torch and Lightning"):
         from ..runs.pipeline import Pipeline
+    _follow(config)
     return closing(Pipeline(config, console, overwrite))
+
+
+def _follow(config: RunConfig) -> None:
+    """Of several processes, all but the first only train, and end here."""
+    from ..runs.launch import follow, is_follower
+
+    if is_follower(config):
+        follow(config)
+        raise SystemExit(0)

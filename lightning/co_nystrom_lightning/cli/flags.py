@@ -44,6 +44,11 @@ class Flags:
             "--overwrite", action="store_true", help="Replace the run that the folder holds."
         )
 
+    def add_builder(self) -> None:
+        self.parser.add_argument(
+            "--model", metavar="MODULE:FUNCTION", help="The run's builder again, if it had one."
+        )
+
     def add_fields(self, cls: type, choices: Mapping[str, Sequence[str]] | None = None) -> None:
         """Adds `--foo-bar` for each field `foo_bar`, in a group per class, with its docstring.
 

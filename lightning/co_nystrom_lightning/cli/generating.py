@@ -25,14 +25,16 @@ def generate(arguments: Sequence[str]) -> None:
     add("--top-k", metavar="K", type=int, help="Draw only among the K likeliest tokens.")
     add("--seed", metavar="S", type=int, help="Makes the text repeatable.")
     add("--weights", choices=get_args(Weights), default="float32", help="int8 rounds the matrices.")
+    flags.add_builder()
     given = flags.parse(arguments)
     folder, prompt, weights = given.pop("folder"), given.pop("prompt"), given.pop("weights")
+    builder = given.pop("model")
     from ..tasks.language.sampling import Sampling  # It brings NumPy, which `--help` must not.
 
     Sampling(**given)
     if sys.stdout is None:
         raise UsageError("generate needs a standard output")
-    predictor = open_model(folder, None, weights)
+    predictor = open_model(folder, None, weights, builder)
     from ..tasks.language.predictor import LanguagePredictor
 
     if not isinstance(predictor, LanguagePredictor):

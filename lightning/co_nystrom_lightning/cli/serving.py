@@ -30,7 +30,7 @@ def stream(arguments: Sequence[str]) -> None:
         raise UsageError(f"--save-every must be at least 0, got {given['save_every']}")
     if sys.stdin is None or sys.stdout is None:
         raise UsageError("stream needs a standard input and a standard output")
-    predictor = open_model(given["folder"], given["variant"], given["weights"])
+    predictor = open_model(given["folder"], given["variant"], given["weights"], given["model"])
     from ..serving.session import Session
     from ..tasks.base.offline_predictor import OfflinePredictor
     from ..tasks.base.table_predictor import TablePredictor
@@ -53,7 +53,8 @@ def export(arguments: Sequence[str]) -> None:
     path = Path(given["file"]).expanduser()
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise UsageError(f"export writes a file whose name ends in .onnx, got {path}")
-    graph, example, metadata = open_model(given["folder"], given["variant"], None).exportable()
+    predictor = open_model(given["folder"], given["variant"], None, given["model"])
+    graph, example, metadata = predictor.exportable()
     say("Exporting it, which can take a minute...")
     from co_nystrom.deploy.onnx import ExportError, export_onnx
 
@@ -64,7 +65,9 @@ def export(arguments: Sequence[str]) -> None:
     print(f"Wrote {printable(path)}. Its metadata, under the key co_nystrom, says what to feed it.")
 
 
-def open_model(folder: str, variant: str | None, weights: Weights | None) -> Predictor:
+def open_model(
+    folder: str, variant: str | None, weights: Weights | None, builder: str | None
+) -> Predictor:
     """`load`, with a line before each slow part. Without `weights`, the network is not frozen."""
     is_slow = "torch" not in sys.modules  # Not for a program that has been at work already.
     if is_slow:
@@ -72,7 +75,7 @@ def open_model(folder: str, variant: str | None, weights: Weights | None) -> Pre
     from ..runs.saved_model import SavedModel
     from ..tasks.base.offline_predictor import OfflinePredictor
 
-    predictor = SavedModel.find(folder).load(variant)
+    predictor = SavedModel.find(folder).load(variant, builder)
     if weights is not None:
         if is_slow and not isinstance(predictor, OfflinePredictor):
             say("Compiling it, which can take half a minute the first time...")
@@ -87,4 +90,5 @@ def _model_flags(command: str, operands: str) -> Flags:
     add = flags.parser.add_argument
     add("folder", metavar="DIR", help="A run folder, or a copy of its model folder.")
     add("--variant", metavar="NAME", help="A model row of the results. By default, the last.")
+    flags.add_builder()
     return flags

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config import RunConfig
+from ..config.builder import is_builder, named_again
 from ..config.file import read_config_file
 from ..config.shipped import shipped_recipes
 from ..errors import UsageError, unknown
@@ -37,7 +38,8 @@ def parse_run(command: str, arguments: Sequence[str], starts_run: bool) -> tuple
     flags = Flags(command, _SOURCE, epilog)
     if starts_run:
         flags.add_overwrite()
-    flags.add_fields(cls, choices={"model": list(cls.mechanisms)})
+    models = [*cls.mechanisms, *["package.module:function"] * cls.takes_builder]
+    flags.add_fields(cls, choices={"model": models})
     if not has_source and not {"-h", "--help"} & set(arguments):
         raise UsageError(
             f"give {_SOURCE} first, as in `co-nystrom {command} {cls.task} --data table.csv`"
@@ -47,6 +49,9 @@ def parse_run(command: str, arguments: Sequence[str], starts_run: bool) -> tuple
     if source.lower() not in TASKS and Path(source).expanduser().is_dir() and not overwrite:
         keys = {**cls.earlier, **keys}  # `--out NEW` repeats the run as it was.
     keys = flags.parse_keys(keys, where=source) | given
+    path = Path(source).expanduser()
+    from_run = path.is_dir() or RunFolder(path.parent).manifest.exists()
+    named = given.get("model") if from_run else keys.get("model")
 
     if not starts_run:
         located = cls(**{key: keys[key] for key in ("data", "out", "model") if key in keys})
@@ -57,6 +62,8 @@ def parse_run(command: str, arguments: Sequence[str], starts_run: bool) -> tuple
     if not overwrite and (out := RunFolder(config.out_path).current).has_first_defaults():
         begun = out.read()[0].settings()  # The command that began the run must still resume it.
         config = cls(**{key: begun[key] for key in cls.earlier if key in begun} | keys)
+    if is_builder(config.model):
+        named_again(config.model, named)
     if (config.needs_data or config.data is not None) and not config.data_path.exists():
         raise UsageError(f"{config.data_path} does not exist: check --data")
     if overwrite and "out" not in given:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from ..errors import UsageError, flag, unknown
 from ..storage import FORMAT_VERSION
+from .builder import build, is_builder
 from .mechanisms import MECHANISMS, TRAINABLE, Mechanism
 
 __all__ = ["Memory", "RunConfig"]
@@ -45,12 +46,16 @@ class RunConfig:
         validate_every: The most updates between two validations, each of which saves a checkpoint.
         seed: Seeds the weights, the clips and k-means.
         accelerator: Lightning's accelerator for training. Evaluation streams on the CPU.
-        devices: Processes that train together, by DDP. Each draws its own batch for every update.
+        devices: Processes on each node that train together, by DDP. Each draws its own batches.
+        nodes: Machines that train together. torchrun or srun starts the command on each.
+        precision: Of training: 32-true, bf16-mixed, or on a GPU 16-mixed. Evaluation is in float32.
+        logger: tensorboard writes its events too. The curves are always written as csv.
     """
 
     task: ClassVar[str]
     mechanisms: ClassVar[Mapping[str, Mechanism]] = MECHANISMS  # What `--model` may name.
     needs_data: ClassVar[bool] = True  # False for a task that generates its own.
+    takes_builder: ClassVar[bool] = False  # Whether `--model` may be package.module:function.
     left_out: ClassVar[frozenset[str]] = frozenset()  # Keys below that mean nothing to the task.
     earlier: ClassVar[Mapping[str, Any]] = {}  # Where runs of the first release differ by default.
 
@@ -74,20 +79,30 @@ class RunConfig:
     seed: int = 0
     accelerator: str = "cpu"
     devices: int = 1
+    nodes: int = 1
+    precision: str = "32-true"
+    logger: str = "csv"
 
     def __post_init__(self) -> None:
-        self.model = self.model.lower()
-        if self.model not in self.mechanisms:
-            raise unknown("model", self.model, self.mechanisms)
+        if not is_builder(self.model):
+            self.model = self.model.lower()
+            if self.model not in self.mechanisms:
+                raise unknown("model", self.model, self.mechanisms)
+        elif not self.takes_builder:
+            raise UsageError(f"a builder for --model does not apply to the task {self.task}")
+        self.precision = {"32": "32-true"}.get(str(self.precision), self.precision)
+        precisions = ["32-true", "bf16-mixed", *["16-mixed"] * (self.accelerator != "cpu")]
+        self._require("precision", self.precision in precisions, " or ".join(precisions))
+        self._require("logger", self.logger in ("csv", "tensorboard"), "csv or tensorboard")
         self._require_at_least(1, "window", "landmarks", "width", "heads", "layers", "feedforward")
-        self._require_at_least(1, "steps", "batch_size", "validate_every", "devices")
+        self._require_at_least(1, "steps", "batch_size", "validate_every", "devices", "nodes")
         self._require_at_least(0, "finetune_steps", "weight_decay", "seed")
         self._require("learning_rate", 0 < self.learning_rate < math.inf, "above 0")
         self._require("dropout", 0 <= self.dropout < 1, "at least 0 and below 1")
         self._require("seed", self.seed < 2**32, "below 2**32")
         self._require("heads", self.width % self.heads == 0, f"a divisor of --width {self.width}")
         if self.mechanism.has_landmarks:
-            fits = self.landmarks <= self.window
+            fits = self.landmarks <= self.window or is_builder(self.model)
             self._require("landmarks", fits, f"at most --window {self.window}")
         elif self.trainable_landmarks:
             raise UsageError(f"--trainable-landmarks does not apply to --model {self.model}")
@@ -137,7 +152,18 @@ class RunConfig:
 
     @property
     def mechanism(self) -> Mechanism:
+        if is_builder(self.model):  # Only the module that it builds can tell if it has landmarks.
+            return Mechanism(build, "custom", "trainable_landmarks" not in self.left_out)
         return self.mechanisms[self.model]
+
+    @property
+    def processes(self) -> int:
+        return self.devices * self.nodes
+
+    @property
+    def phases(self) -> list[str]:
+        """The stretches of training, each with a checkpoint."""
+        return ["base", *self.variants]
 
     @property
     def variants(self) -> list[str]:
@@ -161,7 +187,7 @@ class RunConfig:
         if self.out is None:
             has_data = self.needs_data or self.data is not None
             data = [self.data_path.stem or self.data_path.resolve().stem] if has_data else []
-            return Path("runs") / "-".join([self.task, *data, self.model])
+            return Path("runs") / "-".join([self.task, *data, self.model.replace(":", "-")])
         return Path(self.out).expanduser()
 
     def to_dict(self) -> dict[str, Any]:

@@ -49,6 +49,17 @@ class RunFolder:
     def plots(self) -> Path:
         return self.path / "plots"
 
+    @property
+    def curves(self) -> Path:
+        return self.path / "curves.csv"
+
+    @property
+    def curves_plot(self) -> Path:
+        return self.plots / "curves.png"
+
+    def events(self, phase: str) -> Path:
+        return self.path / "tensorboard" / phase
+
     def checkpoint(self, phase: str) -> Path:
         return self.checkpoints / f"{phase}.ckpt"
 
@@ -127,18 +138,21 @@ class RunFolder:
 
         `model.json` comes last, since the weights are not loaded without it.
         """
-        paths = [self.checkpoint(phase) for phase in ("base", *config.variants)]
+        paths = [self.checkpoint(phase) for phase in config.phases]
+        for events in map(self.events, config.phases):
+            paths += [*events.glob("events.out.tfevents.*"), events / "hparams.yaml"]
         if config.can_sweep:
             swept = self.checkpoints.glob("sweep-*")
             paths += [path for path in swept if re.fullmatch(r"sweep-[1-9]\d*\.ckpt", path.name)]
         paths += [*(self.plots / name for name in config.plots), self.metrics]
+        paths += [self.curves, self.curves_plot]
         paths += [self.model / f"{name}.safetensors" for name in config.variants]
         return [path for path in (*paths, self.model / "model.json") if path.exists()]
 
     def changes(self, config: RunConfig, data_digest: str | None = None) -> list[str]:
         """How a run differs from the one here, which it may continue if it does not."""
         stored, stored_digest = self.read()
-        free = {"accelerator"}
+        free = {"accelerator", "logger"}
         if not any(path.stem == TRAINABLE for path in self.results()):
             free.add("trainable_landmarks")
         if stored.task != config.task:
@@ -160,7 +174,8 @@ class RunFolder:
 
     def remove_results(self) -> None:
         """Also removes the folders inside `plots` that this leaves empty."""
-        for link in filter(Path.is_symlink, (self.model, self.checkpoints, self.plots)):
+        logs = self.events("base").parent
+        for link in filter(Path.is_symlink, (self.model, self.checkpoints, self.plots, logs)):
             link.unlink()  # What it leads to may be another run's, or in service.
         self._keep_edits()
         for path in reversed(self.results()):

@@ -15,7 +15,7 @@ __all__ = ["MOST", "check_limits", "is_new"]
 _KEYS = {
     64: "devices",
     256: "layers decoder_layers",
-    4096: "landmarks source_slots mels frames_per_step size frames load values",
+    4096: "nodes landmarks source_slots mels frames_per_step size frames load values",
     16_384: "width kernel_size stride",
     65_536: "feedforward batch_size",
     100_000: "horizon lookback segments scenes test_streams",

@@ -16,7 +16,7 @@ from .folder import RunFolder
 __all__ = ["plot_results", "results_table"]
 
 # Keys that choose a row or a repeat of it. Any other that differs goes into the row's label.
-_UNLABELLED = {"task", "model", "seed", "trainable_landmarks", "accelerator"}
+_UNLABELLED = {"task", "model", "seed", "trainable_landmarks", "accelerator", "logger"}
 
 _Row = dict[str, float]
 
@@ -86,6 +86,7 @@ def _read_runs(paths: Iterable[Path]) -> list[_Run]:
         if (run.settings["task"], run.data_digest) != (first.settings["task"], first.data_digest):
             raise UsageError(f"{first.path} and {run.path} differ in their task or their data")
     order = list(find_task(first.settings["task"]).config.mechanisms)
+    order += [run.settings["model"] for run in runs]  # Builders come last.
     return sorted(runs, key=lambda run: order.index(run.settings["model"]))
 
 

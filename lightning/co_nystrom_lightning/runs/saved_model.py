@@ -12,6 +12,7 @@ from safetensors.torch import save
 from torch import nn
 
 from ..config import RunConfig
+from ..config.builder import named_again
 from ..errors import UsageError, unknown
 from ..storage import FORMAT_VERSION, atomic, check_version, read_json, write_json
 from ..tasks import find_task
@@ -60,14 +61,15 @@ class SavedModel:
         with atomic(self.weights(variant)) as scratch:
             scratch.write_bytes(save(tensors, {"format_version": str(FORMAT_VERSION)}))
 
-    def load(self, variant: str | None = None) -> Predictor:
-        """A predictor whose network is not frozen."""
+    def load(self, variant: str | None = None, builder: str | None = None) -> Predictor:
+        """A predictor whose network is not frozen. A run that had a builder needs it named."""
         if not self.description.exists():
             raise UsageError(f"{self.description} is missing: `co-nystrom run` writes it")
         description = read_json(self.description)
         try:
             entry = find_task(description["config"]["task"])
             config = entry.config.from_dict(description["config"])
+            config.model = named_again(config.model, builder)
             predictor = entry.predictor(config, description["spec"])
         except (KeyError, TypeError) as error:
             raise UsageError(f"{self.description} is damaged: {error!r}") from error

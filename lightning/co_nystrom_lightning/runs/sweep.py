@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..config.mechanisms import FIXED
 from ..reports.scores import Metrics, metrics_table
@@ -42,13 +42,16 @@ class Sweep(Pipeline):
     task: DetectTask
 
     def sweep(self, counts: Sequence[int]) -> None:
-        self.fit()
+        self._fit()
         base, exact = self._base_network(), self._saved_network("window")
+        fixed = {count: self._fixed(base, count) for count in counts}
+        self._end_training()
         with telling_of_compiling():
             rows: Metrics = {"window": self._measure("window", exact)}
             for count in counts:
-                moving, fixed = self._with_landmarks(exact, count), self._fixed(base, count)
-                for name, network in (f"continual {count}", moving), (f"{FIXED} {count}", fixed):
+                moving = self._with_landmarks(exact, count)
+                pair = {f"continual {count}": moving, f"{FIXED} {count}": fixed[count]}
+                for name, network in pair.items():
                     rows[name] = self._measure(name, network) | {"landmarks": count}
         plot = self.folder.plots / "landmarks.png"
         write_json(plot.with_suffix(".json"), rows)
@@ -64,33 +67,30 @@ class Sweep(Pipeline):
         return network.eval()
 
     def _fixed(self, base: nn.Module, count: int) -> nn.Module:
-        network, name = self._with_landmarks(base, count), f"sweep-{count}"
-        if not self.folder.checkpoint(name).exists():  # It would bring its landmarks along.
-            self._fit_landmarks(network)
-        self._train(self._finetuner(name, network))
+        network = self._with_landmarks(base, count)
+        config = replace(self.config, model="nystrom", landmarks=count)
+        self._train(self._finetuning(f"sweep-{count}", config, fixes_landmarks=True), network)
         return network.eval()
 
     def _measure(self, name: str, network: Any) -> dict[str, float]:
         with status(self.console, f"streaming {name}"):
-            test = _streamed(network, self.task.test_episodes(network.receptive_field))
+            answers, costs = _streamed(network, self.task.test_episodes(network.receptive_field))
             loss = self._validation_loss(network)
-        return {"validation_loss": loss} | self.task.score(test.answers) | test.metrics()
+        return {"validation_loss": loss} | self.task.score(answers) | costs.metrics()
 
     def _validation_loss(self, network: Any) -> float:
         sizes = self.config.stride, network.receptive_field, self.config.window
         clips = [Clip.covering(recording, *sizes) for recording in self.task.corpus.validation]
-        online = _streamed(network, (Episode(clip.inputs(), clip.context) for clip in clips))
+        answers, _ = _streamed(network, (Episode(clip.inputs(), clip.context) for clip in clips))
         losses = [
             self.task.loss(answer[None], clip.counts()[None, :, clip.context :])
-            for answer, clip in zip(online.answers, clips, strict=True)
+            for answer, clip in zip(answers, clips, strict=True)
         ]
         return float(sum(total for total, _ in losses) / sum(count for _, count in losses))
 
 
-def _streamed(network: nn.Module, episodes: Iterable[Episode]) -> OnlinePass:
+def _streamed(network: nn.Module, episodes: Iterable[Episode]) -> tuple[list[Tensor], OnlinePass]:
     """Never calls `forward`, which costs as much as training would."""
     first = next(others := iter(episodes))
     online = OnlinePass(network, first.inputs[:, 0].shape, causal=False)
-    for episode in chain([first], others):
-        online.feed(episode)
-    return online
+    return [online.feed(episode) for episode in chain([first], others)], online

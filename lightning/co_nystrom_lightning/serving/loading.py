@@ -10,7 +10,11 @@ __all__ = ["load"]
 
 
 def load(
-    path: str | os.PathLike[str], variant: str | None = None, *, weights: Weights = "float32"
+    path: str | os.PathLike[str],
+    variant: str | None = None,
+    *,
+    weights: Weights = "float32",
+    model: str | None = None,
 ) -> Predictor:
     """Loads a trained model with its preprocessing, and freezes it. No code is run from the files.
 
@@ -19,6 +23,7 @@ def load(
         variant: A model row of `metrics.json`. By default the run's only model, or the last
             that it has of `continual`, `fixed` and `trainable`.
         weights: `"int8"` rounds the matrices to 8 bits, as in `co_nystrom.freeze`.
+        model: The run's `package.module:function`, if it had a builder. That is then imported.
 
     Returns:
         A predictor at the start of a stream. Call its `step(row)` for each row.
@@ -30,6 +35,6 @@ def load(
         raise unknown("type of weights", weights, get_args(Weights))
     from ..runs.saved_model import SavedModel
 
-    predictor = SavedModel.find(path).load(variant)
+    predictor = SavedModel.find(path).load(variant, model)
     predictor.freeze(weights)
     return predictor

@@ -1,7 +1,8 @@
-"""Everything that touches Lightning."""
+"""The Lightning parts: they work in any `Trainer`, and are all that a run trains with."""
 
-from .learner import Learner, Phase
-from .loops import quiet, stream_test_split
-from .team import Team
+from .data import TaskData
+from .evaluation import OnlineEvaluation
+from .landmarks import FixLandmarks
+from .learner import Learner
 
-__all__ = ["Learner", "Phase", "Team", "quiet", "stream_test_split"]
+__all__ = ["FixLandmarks", "Learner", "OnlineEvaluation", "TaskData"]

@@ -1,190 +1,119 @@
-"""The LightningModule that trains and streams any task's network."""
+"""The LightningModule that trains any network."""
 
 import math
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
-from ..config import RunConfig
-from ..errors import UsageError
-from ..storage import FORMAT_VERSION
-from ..tasks.base import Batch, Episode, Task
-from .online import OnlinePass
+from co_nystrom import arguments
 
-__all__ = ["HOST_WARNING", "RECORD", "Learner", "Phase", "loader", "weights_of"]
+from ..tasks.base import Episode
+from .chunks import chunked_terms, in_chunks
+from .means import Loss, Mean, Metrics, collection, pair, terms
 
-# Our entry in a Lightning checkpoint.
-RECORD = "co_nystrom"
-# co.Sequential.state_dict calls torch in a deprecated way, which a user cannot mend.
-HOST_WARNING = "Positional args are being deprecated"
-_SHORTEST_ROUND = 10  # Updates between two validations of a small split.
-
-
-@dataclass(frozen=True)
-class Phase:
-    """One stretch of training, with its own optimizer, schedule and checkpoint.
-
-    Attributes:
-        name: Names the progress bar and the checkpoint.
-        updates: Its length.
-        learning_rate: The peak of its schedule.
-        first_update: Updates made before it. Phases that start together see the same batches.
-    """
-
-    name: str
-    updates: int
-    learning_rate: float
-    first_update: int = 0
+__all__ = ["Learner"]
 
 
 class Learner(pl.LightningModule):
-    """Trains on clips, remembers the weights that validate best, and tests online.
+    """Trains a network on batches of `(inputs, targets)`.
 
-    Training and validation call `forward`, so they leave the stream's state alone.
+    It logs `train/loss`, `val/loss` and `val/<metric>`, and in a test `test/loss` and
+    `test/<metric>`. The optimizer is AdamW, whose rate warms up over the first tenth of the
+    trainer's updates, under a cosine that falls to zero. Training without an end has a constant
+    rate.
 
-    Attributes:
-        best_loss: The lowest validation loss so far.
-        best_weights: The network's `state_dict` at that time.
-        improved: Whether any update has validated better than the starting weights.
-        online: Takes the episodes of `trainer.test`.
+    Args:
+        network: Any module. Without `chunk` only its `forward` is called.
+        loss: From the outputs and the targets to their mean loss, or to a sum and its number of
+            terms.
+        metrics: Those of torchmetrics, alone, in a list or by name. By name, a metric may also be
+            a function like `loss`. They are copied.
+        learning_rate: The peak rate.
+        weight_decay: Of the parameters that have two dimensions or more.
+        chunk: Cut clips `(B, C, T)` into chunks of so many steps, for `forward_steps`. The state
+            is carried across the cuts, and gradients stop at them. A batch is still one update,
+            and time is the targets' last dimension.
     """
 
-    online: OnlinePass
-
-    def __init__(self, network: nn.Module, task: Task, config: RunConfig, phase: Phase) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        loss: Loss,
+        metrics: Metrics | None = None,
+        *,
+        learning_rate: float,
+        weight_decay: float,
+        chunk: int | None = None,
+    ) -> None:
         super().__init__()
-        self.network = network
-        self.task = task
-        self.config = config
-        self.phase = phase
-        self.best_loss = math.inf
-        self.best_weights: dict[str, Tensor] = {}
-        self.improved = False
-        self._validation: list[tuple[Tensor, Tensor]] = []
+        if chunk is not None:
+            arguments.whole("chunk", chunk, least=1)
+            if not hasattr(network, "forward_steps"):
+                raise TypeError(
+                    "Expected a network with `forward_steps` for `chunk`, but got "
+                    f"{type(network).__name__}."
+                )
+        self.save_hyperparameters(ignore=["network", "loss", "metrics"])
+        self.network, self.loss, self.chunk = network, loss, chunk
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.metrics = collection(metrics)
+        self.metrics.add_metrics({"loss": Mean(loss)})
 
-    @property
-    def context(self) -> int:
-        """Steps that fill the state. Unbounded memory gets as many as a training clip."""
-        field = getattr(self.network, "receptive_field", 1)
-        return max(field, self.config.shortest_clip)
-
-    def train_dataloader(self) -> "_Draws":
-        return _Draws(self)
-
-    def val_dataloader(self) -> Any:
-        return loader(self.task.validation_batches(self.context))
-
-    @torch.no_grad()
-    def validation_loss(self) -> float:
-        """Of the network as it is now, on the CPU."""
-        return _mean([self._loss(batch) for batch in self.task.validation_batches(self.context)])
-
-    def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self.task.loss(self.task.trained_part(self.network)(batch.inputs), batch.targets)
+    def forward(self, inputs: Any) -> Any:
+        return self.network(inputs)
 
     def configure_optimizers(self) -> Any:
-        parameters = list(self.network.parameters())
+        parameters = list(self.parameters())
         groups: list[dict[str, Any]] = [
             {"params": [p for p in parameters if p.ndim > 1]},
             {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        optimizer = torch.optim.AdamW(
-            groups, self.phase.learning_rate, weight_decay=self.config.weight_decay
-        )
-        updates = self.phase.updates
+        optimizer = torch.optim.AdamW(groups, self.learning_rate, weight_decay=self.weight_decay)
+        updates = self.trainer.estimated_stepping_batches
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: _rate(i, updates))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def training_step(self, batch: Batch, index: int) -> Tensor:
-        total, count = self._loss(batch)
-        if not self.trainer.strategy.reduce_boolean_decision(bool(total.isfinite()), all=True):
-            raise UsageError(
-                f"training diverged at update {self.global_step}: "
-                "lower --learning-rate, and start again with --overwrite"
-            )
-        if self.global_step + 1 == self.phase.updates:
-            self.trainer.should_stop = True  # Validates once more, even within a round.
-        return total / count.clamp(min=1)
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        inputs, targets = pair(batch)
+        if self.chunk is None:
+            total, count = terms(self.loss, self(inputs), targets)
+        else:
+            total, count = chunked_terms(self.network, self.loss, inputs, targets, self.chunk)
+        loss = total / count.clamp(min=1)
+        self.log("train/loss", loss, prog_bar=True, batch_size=1)
+        return loss
 
-    def validation_step(self, batch: Batch, index: int) -> None:
-        self._validation.append(self._loss(batch))
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._score(*pair(batch))
 
     def on_validation_epoch_end(self) -> None:
-        loss = _mean(self._validation)
-        self._validation.clear()
-        if loss < self.best_loss:
-            self.best_loss = loss
-            self.best_weights = weights_of(self.network)
-            self.improved = self.global_step > 0
+        self._log_scores("val")
 
-    def test_step(self, episode: Episode, index: int) -> None:
-        self.online.feed(episode)
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        inputs, targets = pair(batch)
+        if not isinstance(targets, Episode):  # Those are for `OnlineEvaluation` alone.
+            self._score(inputs, targets)
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[RECORD] = {
-            "format_version": FORMAT_VERSION,
-            "best_loss": self.best_loss,
-            "best_weights": self.best_weights,
-            "improved": self.improved,
-        }
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.best_loss = checkpoint[RECORD]["best_loss"]
-        self.best_weights = checkpoint[RECORD]["best_weights"]
-        self.improved = checkpoint[RECORD].get("improved", True)
+    def _score(self, inputs: Any, targets: Any) -> None:
+        if self.chunk is None:
+            return self.metrics.update(self(inputs), targets)
+        for piece in in_chunks(self.network, inputs, targets, self.chunk):
+            self.metrics.update(*piece)
 
-
-@dataclass
-class _Draws:
-    """The batches between two validations, which Lightning counts as an epoch.
-
-    An update's batch and dropout follow from the seed and the update's number alone, so a
-    resumed run ends with the weights of one that was never stopped.
-    """
-
-    learner: Learner
-
-    def __len__(self) -> int:
-        config, examples = self.learner.config, self.learner.task.examples
-        batch = config.batch_size * config.devices
-        if examples is None or config.validate_every * batch < 2 * examples:
-            return config.validate_every
-        # Two passes can be enough to learn the split by heart, so it is validated twice in each.
-        return min(config.validate_every, max(_SHORTEST_ROUND, examples // (2 * batch)))
-
-    def __iter__(self) -> Iterator[Batch]:
-        learner = self.learner
-        for _ in range(len(self)):
-            update = learner.phase.first_update + learner.global_step
-            rng = np.random.default_rng([learner.config.seed, update, learner.global_rank])
-            torch.manual_seed(rng.integers(2**63))
-            yield learner.task.training_batch(rng)
+    def _log_scores(self, stage: str) -> None:
+        if self.metrics["loss"].update_called:
+            for name, score in self.metrics.compute().items():
+                self.log(f"{stage}/{name}", score, prog_bar=True, sync_dist=True)
+        self.metrics.reset()
 
 
-def weights_of(network: nn.Module) -> dict[str, Tensor]:
-    """A copy of the network's `state_dict`, on the CPU."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", HOST_WARNING)
-        return {name: tensor.cpu().clone() for name, tensor in network.state_dict().items()}
-
-
-def _mean(losses: Sequence[tuple[Tensor, Tensor]]) -> float:
-    totals, counts = zip(*losses, strict=True)
-    return float(sum(totals) / sum(counts))
-
-
-def loader(items: Any) -> torch.utils.data.DataLoader[Any]:
-    # Lightning would take a bare list for several loaders.
-    return torch.utils.data.DataLoader(items, batch_size=None)
-
-
-def _rate(update: int, updates: int) -> float:
-    """A linear warm-up over the first tenth, under a cosine that falls to zero."""
+def _rate(update: int, updates: float) -> float:
+    if not 0 < updates < math.inf:
+        return 1.0
     warm_up = min(1.0, (update + 1) / (0.1 * updates))
     return warm_up * 0.5 * (1 + math.cos(math.pi * update / updates))

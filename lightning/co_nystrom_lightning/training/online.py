@@ -24,17 +24,13 @@ _MOST_COMPARED = 8
 
 
 class OnlinePass:
-    """Streams episodes through a frozen copy of a network, and keeps its answers and their cost.
+    """Streams episodes through a frozen copy of a network, and keeps their cost.
 
     Args:
         network: In `eval()` mode. It is left as it is.
         step_shape: Of one stream's step.
-        causal: Whether the network's `forward` should give what its steps give.
+        causal: False spares the comparison with `forward`.
         on_steps: Told how many more steps are done, outside the timing.
-
-    Attributes:
-        answers: The outputs of each episode's scored steps, `(C_out, T - context)`, or what the
-            episode condenses them to.
     """
 
     def __init__(
@@ -42,19 +38,19 @@ class OnlinePass:
         network: nn.Module,
         step_shape: Sequence[int],
         causal: bool = True,
-        on_steps: Callable[[int], None] = lambda steps: None,
+        on_steps: Callable[[int], None] | None = None,
     ) -> None:
         self._network = network
         self._frozen = freeze(network, step_shape=step_shape)
-        self._causal = causal
+        retroactive = any(getattr(part, "_retroactive", False) for part in network.modules())
+        self._causal = causal and not retroactive
         self._on_steps = on_steps
-        self.answers: list[Tensor] = []
         self._nanoseconds: list[int] = []
         self._gaps: list[Tensor] = []
 
     @torch.no_grad()
-    def feed(self, episode: Episode) -> None:
-        """Runs one episode from a clean state."""
+    def feed(self, episode: Episode) -> Tensor:
+        """From a clean state: the scored outputs `(C_out, T - context)`, if not condensed."""
         self._frozen.clean_state()
         length, kept = episode.inputs.shape[1], torch.empty(0)
         for start in range(0, length, _STRETCH):
@@ -68,11 +64,12 @@ class OnlinePass:
             if start == 0:  # Small pieces would pin the heap that each stretch's outputs free.
                 kept = streamed.new_empty(length, len(streamed), *streamed.shape[2:]).movedim(0, 1)
             kept[:, steps] = streamed
-            self._on_steps(len(outputs))
+            if self._on_steps is not None:
+                self._on_steps(len(outputs))
 
-        self.answers.append(kept[:, episode.context :])
         if episode.condense is None:
             self._compare(kept, episode.inputs)
+        return kept[:, episode.context :]
 
     def _step_through(self, inputs: Tensor, untimed: int) -> list[Tensor | None]:
         step, clock = self._frozen.forward_step, time.perf_counter_ns
@@ -87,8 +84,14 @@ class OnlinePass:
         return outputs
 
     def _compare(self, streamed: Tensor, inputs: Tensor) -> None:
-        if self._causal and len(self._gaps) < _MOST_COMPARED:
-            self._gaps.append((streamed - self._network(inputs[None])[0]).abs().max())
+        if not self._causal or len(self._gaps) >= _MOST_COMPARED:
+            return
+        expected = self._network(inputs[None])[0]
+        if expected.shape != streamed.shape:  # A layer without padding has fewer outputs.
+            streamed = streamed[:, ~streamed.isnan().movedim(1, 0).flatten(1).all(1)]
+        if expected.shape == streamed.shape and expected.numel():
+            missing = streamed.isnan() & expected.isnan()
+            self._gaps.append((streamed - expected).masked_fill(missing, 0).abs().max())
 
     def _joined(self, outputs: Sequence[Tensor | None], episode: Episode) -> Tensor:
         """`(C_out, T)`, with NaN for each `None`."""

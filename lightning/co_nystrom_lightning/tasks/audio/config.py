@@ -44,6 +44,7 @@ class AudioConfig(RunConfig):
     """
 
     task = "audio"
+    takes_builder = True
     earlier = MappingProxyType({"speed_jitter": 0.1})
     mechanisms = MECHANISMS | {
         "retroactive": Mechanism(_retroactive, "retroactive", has_landmarks=True, causal=False)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -71,6 +72,9 @@ class AudioTask(OnlineTask):
         )
         return (losses * weights).sum(), weights.sum()
 
+    def metrics(self) -> dict[str, Any]:
+        return {"step_accuracy": _hits}
+
     def test_episodes(self, context: int) -> list[Episode]:
         return [self._episode(clip) for clip in self.splits.test]
 
@@ -90,3 +94,8 @@ class AudioTask(OnlineTask):
         blocks = self._front_end.blocks(torch.from_numpy(clip.content))[0]
         padded = whole_clip(self.config, blocks)
         return Episode(padded, padded.shape[1] - blocks.shape[1])
+
+
+def _hits(outputs: Tensor, targets: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    labels, weights = targets
+    return ((outputs.argmax(1) == labels) * weights).sum(), weights.sum()

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from .task import Batch, OfflineTask
 
-__all__ = ["ClassificationTask", "accuracy"]
+__all__ = ["ClassificationTask", "accuracy", "hits"]
 
 
 def accuracy(logits: Tensor, truth: Tensor) -> float:
@@ -20,6 +21,11 @@ def accuracy(logits: Tensor, truth: Tensor) -> float:
     0.95
     """
     return int((logits.argmax(1) == truth).sum()) / len(truth)
+
+
+def hits(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """How many labels the logits get right, and of how many. A negative label is not asked."""
+    return (logits.argmax(1) == labels).sum(), (labels >= 0).sum()
 
 
 class ClassificationTask(OfflineTask):
@@ -37,6 +43,9 @@ class ClassificationTask(OfflineTask):
             outputs, targets, reduction="sum", label_smoothing=self.label_smoothing
         )
         return total, total.new_tensor(len(targets))
+
+    def metrics(self) -> dict[str, Any]:
+        return {"accuracy": hits}
 
     def test(self, variant: str, network: nn.Module, plots: Path) -> dict[str, float]:
         batches = self.test_batches()

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ...errors import UsageError
+
 if TYPE_CHECKING:
     from numpy.random import Generator
     from torch import Tensor, nn
@@ -78,6 +80,13 @@ class Task(ABC):
     def loss(self, outputs: Tensor, targets: Any) -> tuple[Tensor, Tensor]:
         """The summed loss, and the number of terms in that sum."""
 
+    def metrics(self) -> dict[str, Callable[[Tensor, Any], tuple[Tensor, Tensor]]]:
+        """What validation logs beside the loss, each as a sum and its number of terms."""
+        return {}
+
+    def __deepcopy__(self, memo: object) -> Task:
+        return self  # A copy of a module whose loss is `self.loss` needs no copy of the data.
+
 
 class OfflineTask(Task):
     """A task whose network need not stream: it runs the test itself."""
@@ -85,6 +94,10 @@ class OfflineTask(Task):
     @abstractmethod
     def test(self, variant: str, network: nn.Module, plots: Path) -> dict[str, float]:
         """Scores a trained network, which is in `eval()` mode. It may draw into `plots`."""
+
+    def test_batches(self) -> Sequence[Batch]:
+        """The test split, if it can be scored as the validation split is."""
+        raise UsageError("this task has no test batches: `co-nystrom evaluate` scores it")
 
     def baselines(self) -> dict[str, dict[str, float]]:
         """The scores of each row that needs no training."""

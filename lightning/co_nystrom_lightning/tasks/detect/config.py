@@ -37,6 +37,7 @@ class DetectConfig(TableOptions, RunConfig):
     """
 
     task = "detect"
+    takes_builder = True
     earlier = MappingProxyType({"screen": False, "one_series": True, "trust_inputs": True})
 
     target: str | None = None

@@ -91,6 +91,9 @@ class DetectTask(OnlineTask):
     def loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return -(outputs.log_softmax(1) * targets).sum(), targets.sum()
 
+    def metrics(self) -> dict[str, Any]:
+        return {"accuracy": _hits}
+
     def test_episodes(self, context: int) -> Sequence[Episode]:
         clips = self._covering(self.corpus.test, context)
         return _OnDemand(lambda clip: Episode(clip.inputs(), clip.context), clips)
@@ -139,3 +142,7 @@ class _OnDemand(Sequence[T]):
 
     def __getitem__(self, index: Any) -> Any:
         return self._make(self._clips[index])
+
+
+def _hits(outputs: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    return counts.gather(1, outputs.argmax(1, keepdim=True)).sum(), counts.sum()

@@ -27,6 +27,7 @@ class ForecastConfig(TableOptions, RunConfig):
     """
 
     task = "forecast"
+    takes_builder = True
     earlier = MappingProxyType({"lookback": 0, "screen": False, "one_series": True})
 
     target: list[str] = field(default_factory=list)

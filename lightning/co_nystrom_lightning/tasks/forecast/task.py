@@ -123,6 +123,9 @@ class ForecastTask(OnlineTask):
         known = ~targets.isnan()
         return torch.where(known, outputs - targets, 0).square().sum(), known.sum()
 
+    def metrics(self) -> dict[str, Any]:
+        return {"mse": self.loss, "mae": _absolute_errors}
+
     def test_episodes(self, context: int) -> list[Episode]:
         origins = self.series.origins(self.series.splits.test)
         rows = self._with_context(origins, context)
@@ -181,3 +184,8 @@ class ForecastTask(OnlineTask):
 def _set_filter(linear: nn.Module, fit: Fit) -> None:
     for name, values in zip(("1.weight", "1.bias"), fit.as_filter(), strict=True):
         linear.get_buffer(name).copy_(torch.tensor(values))
+
+
+def _absolute_errors(outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    known = ~targets.isnan()
+    return torch.where(known, outputs - targets, 0).abs().sum(), known.sum()

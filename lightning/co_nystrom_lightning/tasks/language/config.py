@@ -35,6 +35,7 @@ class LanguageConfig(RunConfig):
     """
 
     task = "language"
+    takes_builder = True
     mechanisms = MODELS
     left_out = frozenset({"finetune_steps", "trainable_landmarks"})
 
@@ -65,7 +66,7 @@ class LanguageConfig(RunConfig):
         self._require_at_least(_FEWEST_SEGMENTS, "segments")
         # A frozen step takes a token's number as a float32.
         self._require("vocabulary", 3 <= self.vocabulary <= 2**24, "from 3 to 2**24")
-        self._refuse(_UNUSED[self.model.partition("-")[0]], f"--model {self.model}")
+        self._refuse(_UNUSED.get(self.model.partition("-")[0], []), f"--model {self.model}")
 
     @property
     def clip_length(self) -> int:

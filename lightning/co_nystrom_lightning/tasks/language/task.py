@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -69,6 +70,9 @@ class LanguageTask(OnlineTask):
     def loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return (outputs * targets).sum(), targets.sum()
 
+    def metrics(self) -> dict[str, Any]:
+        return {"bits": _bits}
+
     def test_episodes(self, context: int) -> list[Episode]:
         text = torch.from_numpy(self.corpus.test)
 
@@ -89,3 +93,7 @@ class LanguageTask(OnlineTask):
         losses = {name: answer[0][0].double().numpy() for name, answer in answers.items()}
         plot_losses(losses, self.config.window, path)
         return path
+
+
+def _bits(losses: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
+    return (losses * counted).sum() / math.log(2), counted.sum()

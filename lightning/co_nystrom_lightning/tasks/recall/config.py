@@ -38,6 +38,7 @@ class RecallConfig(RunConfig):
     """
 
     task = "recall"
+    takes_builder = True
     mechanisms = MECHANISMS | {"abc": Mechanism(_whole_stream_abc, "abc")}
     needs_data = False
     left_out = frozenset({"data"})
@@ -66,7 +67,7 @@ class RecallConfig(RunConfig):
                 f"a stream would have {steps:,} steps, and the most is {_MOST_STEPS:,}: "
                 "lower --segments, --window or --load"
             )
-        if self.model not in ("nystrom", "abc"):
+        if self.model in self.mechanisms.keys() - {"nystrom", "abc"}:
             self._refuse(["landmarks"], f"--model {self.model}")
         if self.model == "none":
             self._refuse(["heads"], "--model none")

@@ -16,7 +16,8 @@ __all__ = ["plot_curves"]
 def plot_curves(curves: Mapping[str, Curve], path: Path) -> None:
     """Draws curves that were scored on the same streams. Each model has a colour of its own."""
     config = next(iter(curves.values())).config
-    distances, models = range(1, config.segments + 1), list(config.mechanisms)
+    distances = range(1, config.segments + 1)
+    models = [*config.mechanisms, *(curve.config.model for curve in curves.values())]
     dashes = {model: cycle(["-", "--", ":", "-."]) for model in models}
     figure = Figure(figsize=(9, 4.2), layout="constrained")
     axes = figure.subplots()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from ...errors import UsageError
 from ..base import Batch, Episode, OnlineTask
+from ..base.classification import hits
 from .config import RecallConfig
 from .curves import Curve, write_curves
 from .network import build_network, reach
@@ -65,6 +67,9 @@ class RecallTask(OnlineTask):
     def loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         total = F.cross_entropy(outputs, targets, ignore_index=UNSCORED, reduction="sum")
         return total, (targets != UNSCORED).sum()
+
+    def metrics(self) -> dict[str, Any]:
+        return {"accuracy": hits}
 
     def test_episodes(self, context: int) -> list[Episode]:
         return [Episode(inputs) for inputs in self.streams.inputs]

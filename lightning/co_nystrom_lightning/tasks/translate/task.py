@@ -11,6 +11,7 @@ from ...config.extras import require
 from ...errors import UsageError
 from ...storage import FORMAT_VERSION, write_json, write_text
 from ..base import Batch, OfflineTask
+from ..base.classification import hits
 from .batches import Pairs
 from .config import MOST_TOKENS, TranslateConfig
 from .corpus import read_corpus
@@ -90,6 +91,9 @@ class TranslateTask(OfflineTask):
         smoothing = self.config.label_smoothing
         total = F.cross_entropy(outputs, targets, reduction="sum", label_smoothing=smoothing)
         return total, total.new_tensor(len(targets))
+
+    def metrics(self) -> dict[str, Any]:
+        return {"accuracy": hits}
 
     def test(self, variant: str, network: Any, plots: Path) -> dict[str, float]:
         said = [self._target.decode(one) for one in Decoder(network).translate(self._test)]

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from co_nystrom.controls import MLPControl
 from ...data.texts import cut_splits, find_splits, read_split_texts, refuse_shares
 from ...errors import UsageError
 from ..base import Batch, OfflineTask
+from ..base.classification import hits
 from .config import WarmStartConfig
 from .masking import Masker
 from .network import MaskedModel
@@ -76,7 +78,7 @@ class WarmStartTask(OfflineTask):
         """The model just after the swap. Each call gives the same, so that the test can too."""
         network = self._before_swap()
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(self.config.seed)
+            torch.default_generator.manual_seed(self.config.seed)
             network.encoder.swap(self.config)
         for module in network.modules():
             if isinstance(module, MLPControl):
@@ -94,6 +96,12 @@ class WarmStartTask(OfflineTask):
     def loss(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         total = F.cross_entropy(outputs, targets, reduction="sum")
         return total, total.new_tensor(len(targets))
+
+    def metrics(self) -> dict[str, Any]:
+        return {"accuracy": hits}
+
+    def test_batches(self) -> Sequence[Batch]:
+        return self._test
 
     def test(self, variant: str, network: nn.Module, plots: Path) -> dict[str, float]:
         before = self._test_loss(self._before_swap())

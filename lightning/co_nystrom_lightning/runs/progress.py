@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..terminal import if_slow
-from .learner import Learner
+from .phases import Record
 
 __all__ = ["TrainingProgress", "progress_bar"]
 
@@ -48,12 +48,12 @@ def progress_bar(console: Console, title: str, total: int, done: int = 0) -> Ite
 class TrainingProgress(pl.Callback):
     """Moves a bar with the updates, and writes the best validation loss beside it."""
 
-    def __init__(self, update: Update, learner: Learner) -> None:
+    def __init__(self, update: Update, record: Record) -> None:
         self._update = update
-        self._learner = learner
+        self._record = record
 
     def on_train_batch_end(self, trainer: pl.Trainer, *args: Any, **kwargs: Any) -> None:
         self._update(completed=trainer.global_step)
 
-    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._update(note=f"validation {self._learner.best_loss:.4f}")
+    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._update(note=f"validation {self._record.best_loss:.4f}")

@@ -5,29 +5,28 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from ..errors import UsageError
 from ..storage import atomic, check_version
-from .learner import RECORD
 
-__all__ = ["AtomicCheckpoint", "LocalFiles", "read_checkpoint"]
+__all__ = ["RECORD", "LocalFiles", "read_checkpoint"]
 
-
-class AtomicCheckpoint(pl.callbacks.Checkpoint):
-    """Replaces one file after every validation. A kill leaves the previous one whole."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        trainer.save_checkpoint(self.path, weights_only=False)  # With the optimizer's state.
+# Our entry in a Lightning checkpoint.
+RECORD = "co_nystrom"
 
 
 class LocalFiles(TorchCheckpointIO):
-    """Lightning's own takes some paths for URLs, and says nothing if it may not write."""
+    """Lightning's own takes some paths for URLs, and says nothing if it may not write.
+
+    Args:
+        saved: The checkpoint to resume from. Only the first process needs to see its file.
+    """
+
+    def __init__(self, saved: dict[str, Any] | None = None) -> None:
+        super().__init__()
+        self._saved = saved or {}
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, *_: Any, **__: Any) -> None:
         torch.save(checkpoint, content := io.BytesIO())  # Into a file, it hides why a write failed.
@@ -35,7 +34,7 @@ class LocalFiles(TorchCheckpointIO):
             scratch.write_bytes(content.getbuffer())
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return read_checkpoint(Path(path))
+        return self._saved
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -1,0 +1,29 @@
+"""Base classes that the `Trainer` of either distribution accepts.
+
+PyPI's `lightning` holds a second copy of `pytorch_lightning`, and each knows only its own classes.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import pytorch_lightning as pl
+
+__all__ = ["Callback", "DataModule"]
+
+
+def _twin(name: str) -> list[type]:
+    try:
+        return [getattr(import_module("lightning.pytorch"), name)]
+    except ImportError:
+        return []
+
+
+if TYPE_CHECKING:
+    Callback, DataModule = pl.Callback, pl.LightningDataModule
+else:
+
+    class Callback(pl.Callback, *_twin("Callback")):
+        pass
+
+    class DataModule(pl.LightningDataModule, *_twin("LightningDataModule")):
+        pass
