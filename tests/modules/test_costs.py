@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from ptflops import get_model_complexity_info
 
 from abc_zoo import abc
-from co_nystrom.modules.costs import count
+from co_nystrom.modules.costs import count_work
 from co_nystrom.modules.nystrom.landmarks import link
 from recurrent_zoo import block
 from zoo import ZOO, C, H, M, N, encoder, nystrom, window
@@ -16,7 +16,7 @@ D = C // H
 
 
 def counted(call):
-    return sum(count(call))
+    return sum(count_work(call))
 
 
 def torch_step(module):
@@ -94,7 +94,7 @@ def test_counts_equal_torchs_on_the_same_step_written_out(build, heads):
         outputs.append(module.out_proj(attend(x, *qkv).view(1, C)))
 
     for x in torch.randn(2 * N, 1, C):
-        work = count(lambda x=x: step(x))
+        work = count_work(lambda x=x: step(x))
         torch.testing.assert_close(outputs[-1], module.forward_step(x), atol=1e-4, rtol=1e-4)
     assert module.step_cost()[:2] == (sum(work), work.attention)
 
@@ -109,7 +109,7 @@ def test_continual_landmarks_add_an_inverse_and_a_pass_over_the_window_per_segme
 @pytest.mark.parametrize("variant", ["gru", "no-rnn"])
 def test_a_recurrent_blocks_weights_are_met_as_often_as_in_a_long_clip(variant):
     module = block(variant, length=32)
-    cost, clip = module.step_cost(), count(lambda: module(torch.zeros(1, C, 320)))
+    cost, clip = module.step_cost(), count_work(lambda: module(torch.zeros(1, C, 320)))
     assert cost.operations - cost.attention_operations == pytest.approx(clip.weights / 320, 0.03)
 
 
