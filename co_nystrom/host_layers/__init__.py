@@ -2,20 +2,8 @@
 
 from typing import Any
 
-from co_nystrom.host_layers import attention, containers, conv, delay, pooling, position, recurrent
+from co_nystrom.host_layers import attention, containers, conv, delay, recurrent  # noqa: F401
 from co_nystrom.host_layers.base import ADAPTERS, HostAdapter
-
-__all__ = [
-    "ADAPTERS",
-    "adapter_for",
-    "attention",
-    "containers",
-    "conv",
-    "delay",
-    "pooling",
-    "position",
-    "recurrent",
-]
 
 
 def adapter_for(layer: Any) -> HostAdapter | None:

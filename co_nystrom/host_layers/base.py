@@ -116,17 +116,6 @@ def zeros(flow: Flow, *shape: int) -> Tensor:
     return torch.zeros(flow.all_streams, *shape, dtype=torch.float32)
 
 
-def require_constant_padding(layer: Any) -> None:
-    if layer.padding[0] and layer._make_padding is torch.clone:
-        raise NoLowering("it pads with its first token")
-
-
-def phases(layer: Any, length: int) -> range:
-    """The values of a strided layer's counter."""
-    first = layer.stride[0] - length + layer.padding[0]
-    return range(min(first, 0), max(first + 1, layer.stride[0]))
-
-
 def written(buffer: Tensor, place: Tensor, row: Tensor) -> Tensor:
     return buffer.index_put((place[None],), row[None])
 

@@ -1,12 +1,14 @@
-"""The host's convolutions."""
+"""The host's convolutions and pooling, which keep a ring and may have a stride."""
 
 from functools import partial
+from typing import Any
 
 import continual as co
 import torch
 import torch.nn.functional as F
 from continual.conv import _ConvCoNd
-from torch import Tensor
+from continual.pooling import _PoolNd
+from torch import Tensor, nn
 
 from co_nystrom.host_layers.base import (
     Answer,
@@ -15,8 +17,6 @@ from co_nystrom.host_layers.base import (
     Part,
     Resume,
     counted,
-    phases,
-    require_constant_padding,
     timed,
     written,
     zeros,
@@ -31,7 +31,7 @@ class Conv(HostAdapter):
     def parts(self) -> list[Part]:
         layer, taps = self.layer, self.layer.kernel_size[0] - 1
         sums = Block((taps, None, layer.out_channels, taps), len(layer.kernel_size) > 1)
-        return [sums, range(taps), phases(layer, taps + 1)] if taps else []
+        return [sums, range(taps), _phases(layer, taps + 1)] if taps else []
 
     def step(self, x: Tensor, resume: Resume) -> Answer:
         layer = self.layer
@@ -61,7 +61,7 @@ class Conv(HostAdapter):
         if self.kind is not co.Conv1d:
             return super().lower(flow, x)
         flow.expect(x, layer.in_channels)
-        require_constant_padding(layer)
+        _require_constant_padding(layer)
         channels, (taps,) = layer.out_channels, layer.kernel_size
         if taps == 1 and not layer._stateless:
             raise NoLowering("it has one tap, and a stride or padding")
@@ -76,3 +76,54 @@ class Conv(HostAdapter):
         state = self.carried(flow, layer.init_state(zeros(flow, channels, taps - 1)))
         offset = view_bias(layer.bias, channels)
         return timed(kernel.conv, flow, parts, channels, *state, int(layer.stride[0]), offset)
+
+
+class Pool(HostAdapter):
+    kinds = (_PoolNd, co.AvgPool1d, co.MaxPool1d)
+
+    def parts(self) -> list[Part]:
+        layer = self.layer
+        length = layer.dilation[0] * (layer.kernel_size[0] - 1) + 1
+        return [Block((length, None), True), range(layer.kernel_size[0]), _phases(layer, length)]
+
+    def step(self, x: Tensor, resume: Resume) -> Answer:
+        layer = self.layer
+        frame = layer._spatial_pool_fn(x)
+        if x.ndim > 2:  # ONNX's maximum passes over a NaN, and torch's does not.
+            frame = torch.where(layer._spatial_pool_fn(x.isnan().to(x.dtype)) > 0, torch.nan, frame)
+        buffer, index, phase = resume(layer.init_state(frame))
+        frames = buffer = written(buffer, index, frame)
+        index = (index + 1) % layer.kernel_size[0]
+        if layer.dilation[0] > 1:
+            frames = buffer.index_select(
+                0, (layer._frame_index_selection + index) % buffer.shape[0]
+            )
+        if isinstance(layer._temporal_pool_fn, nn.AdaptiveAvgPool1d):
+            y = frames.mean(0)
+        else:
+            y = frames.amax(0) + torch.where(frames.isnan(), frames, 0).sum(0)
+        return y, phase == layer.stride[0] - 1, (buffer, index, counted(phase, layer.stride[0]))
+
+    def lower(self, flow: Flow, x: Tokens) -> Tokens:
+        from co_nystrom.host_layers import kernel
+
+        layer = self.layer
+        if self.kind is _PoolNd:
+            return super().lower(flow, x)
+        _require_constant_padding(layer)
+        if layer.dilation[0] != 1:
+            raise NoLowering("it is dilated")
+        state = self.carried(flow, layer.init_state(zeros(flow, x.channels)))
+        largest = int(self.kind is co.MaxPool1d)
+        return timed(kernel.pool, flow, x, x.channels, *state, int(layer.stride[0]), largest)
+
+
+def _require_constant_padding(layer: Any) -> None:
+    if layer.padding[0] and layer._make_padding is torch.clone:
+        raise NoLowering("it pads with its first token")
+
+
+def _phases(layer: Any, length: int) -> range:
+    """The values of a strided layer's counter."""
+    first = layer.stride[0] - length + layer.padding[0]
+    return range(min(first, 0), max(first + 1, layer.stride[0]))
