@@ -29,6 +29,7 @@ nav:
       - Save and resume: stream-state.md
       - Run on a device with ONNX: onnx.md
       - Serve a trained run: serving.md
+      - Add a task: own-task.md
       - Write a control: controls.md
       - Check your own module: conformance.md
   - Tasks:

@@ -5,6 +5,6 @@ Importing this package loads neither torch nor Lightning: each command imports w
 
 from .errors import UsageError
 from .serving.loading import load
-from .tasks.base.predictor import Predictor
+from .tasks.base import Predictor
 
 __all__ = ["Predictor", "UsageError", "load"]

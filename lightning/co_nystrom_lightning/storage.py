@@ -10,7 +10,9 @@ from typing import Any
 from .errors import UsageError
 
 __all__ = [
+    "CONFIG",
     "FORMAT_VERSION",
+    "MANIFEST",
     "atomic",
     "check_version",
     "digest",
@@ -21,6 +23,7 @@ __all__ = [
 
 # Raise it only for a change that older releases would misread, and keep reading the old form.
 FORMAT_VERSION = 1
+MANIFEST, CONFIG = "run.json", "config.yaml"  # The files by which a run folder is known.
 
 
 def atomic(path: Path) -> AbstractContextManager[Path]:

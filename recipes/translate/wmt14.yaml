@@ -14,7 +14,7 @@ feedforward: 2048
 dropout: 0.1
 label_smoothing: 0.1
 
-# Causal attention keeps its default of 8 slots. For --model exact, delete the next line.
+# Causal attention keeps its default of 8 slots.
 source_slots: 32
 
 batch_size: 1024  # About 30,000 tokens. With --devices N, divide it by N.

@@ -81,7 +81,7 @@ class SumTask(OfflineTask):
 
 def test_a_task_with_its_own_model_no_data_and_no_stream(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(TASKS, "sum", TaskEntry("sum"))
+    monkeypatch.setitem(TASKS, "sum", TaskEntry("sum", __name__))
     monkeypatch.setattr(TaskEntry, "task", SumTask)
     Pipeline(SumConfig(steps=80, finetune_steps=0, learning_rate=0.2), Console(quiet=True)).run()
     (row,) = json.loads((tmp_path / "runs/sum-dense/metrics.json").read_text()).values()

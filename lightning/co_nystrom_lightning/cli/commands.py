@@ -139,6 +139,8 @@ def _pipeline(config: RunConfig, overwrite: bool) -> closing[Pipeline]:
     if is_new(config, overwrite):
         check_limits(config)
     console = _console()
+    for note in config.unused_notes():
+        console.print(note)
     with status(console, "loading torch and Lightning"):
         from ..runs.pipeline import Pipeline
     return closing(Pipeline(config, console, overwrite))

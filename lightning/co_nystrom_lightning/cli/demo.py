@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..config.extras import require
-from ..errors import UsageError
+from ..errors import UsageError, require
 from ..storage import write_text
 
 __all__ = ["DEFAULT_OUT", "DEMO_KEYS", "prepare_demo"]

@@ -7,7 +7,7 @@ from typing import get_args
 
 from ..errors import UsageError
 from ..serving.pipes import discard_stdout
-from ..tasks.base.predictor import Weights
+from ..tasks.base import Weights
 from ..terminal import printable, say
 from .flags import Flags
 from .serving import open_model

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from ..errors import UsageError
-from ..tasks.base.predictor import Predictor, Weights
+from ..tasks.base import OfflinePredictor, Predictor, Weights
 from ..terminal import printable, say
 from .flags import Flags
 
@@ -32,7 +32,6 @@ def stream(arguments: Sequence[str]) -> None:
         raise UsageError("stream needs a standard input and a standard output")
     predictor = open_model(given["folder"], given["variant"], given["weights"])
     from ..serving.session import Session
-    from ..tasks.base.offline_predictor import OfflinePredictor
     from ..tasks.base.table_predictor import TablePredictor
 
     if gap is not None:
@@ -70,7 +69,6 @@ def open_model(folder: str, variant: str | None, weights: Weights | None) -> Pre
     if is_slow:
         say(f"Loading {folder}...")
     from ..runs.saved_model import SavedModel
-    from ..tasks.base.offline_predictor import OfflinePredictor
 
     predictor = SavedModel.find(folder).load(variant)
     if weights is not None:

@@ -1,6 +1,6 @@
 """Resolves a run's config from a task, a recipe, a YAML file or a run folder, and the flags."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from ..config.file import read_config_file
 from ..config.shipped import shipped_recipes
 from ..errors import UsageError, unknown
 from ..runs.folder import RunFolder
-from ..tasks import TASKS, find_task
+from ..tasks import find_task, installed_tasks
 from .flags import Flags
 
 __all__ = ["parse_run"]
@@ -29,11 +29,13 @@ def parse_run(command: str, arguments: Sequence[str], starts_run: bool) -> tuple
     # The source says which task it is, and so which flags there are.
     has_source = bool(arguments) and not arguments[0].startswith("-")
     source = arguments[0] if has_source else "forecast"
-    keys = _read_source(source)
+    tasks = installed_tasks()
+    keys = _read_source(source, tasks)
     cls = find_task(keys.pop("task")).config
 
     recipes = ", ".join(name for name in shipped_recipes() if name.startswith(f"{cls.task}/"))
-    epilog = f"Tasks: {', '.join(TASKS)}. These are {cls.task}'s keys. Its recipes: {recipes}."
+    epilog = f"Tasks: {', '.join(tasks)}. These are {cls.task}'s keys."
+    epilog += f" Its recipes: {recipes}." if recipes else ""
     flags = Flags(command, _SOURCE, epilog)
     if starts_run:
         flags.add_overwrite()
@@ -44,7 +46,7 @@ def parse_run(command: str, arguments: Sequence[str], starts_run: bool) -> tuple
         )
     given = flags.parse(arguments[has_source:])
     overwrite = given.pop("overwrite", False)
-    if source.lower() not in TASKS and Path(source).expanduser().is_dir() and not overwrite:
+    if source.lower() not in tasks and Path(source).expanduser().is_dir() and not overwrite:
         keys = {**cls.earlier, **keys}  # `--out NEW` repeats the run as it was.
     keys = flags.parse_keys(keys, where=source) | given
 
@@ -74,26 +76,26 @@ def _check_own_folder(source: Path, out: Path) -> None:
         )
 
 
-def _read_source(source: str) -> dict[str, Any]:
+def _read_source(source: str, tasks: Collection[str]) -> dict[str, Any]:
     path = Path(source).expanduser()
-    if source.lower() in TASKS:
+    if source.lower() in tasks:
         return {"task": source}
     if path.is_dir():
         return _read_folder(path)
     if not path.exists() and (path.suffix or len(path.parts) > 1):
-        return read_config_file(_find_recipe(path))
+        return read_config_file(_find_recipe(path, tasks))
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_config_file(path)
     if path.is_file():
         raise UsageError(f"{path} is not a YAML config; as data, it goes in `TASK --data {path}`")
-    raise unknown("task", source, TASKS)
+    raise unknown("task", source, tasks)
 
 
-def _find_recipe(path: Path) -> Path:
+def _find_recipe(path: Path, tasks: Collection[str]) -> Path:
     recipes, name = shipped_recipes(), path.as_posix()
     if name in recipes:
         return recipes[name]
-    if len(path.parts) == 2 and path.parts[0] in TASKS and not path.suffix:
+    if len(path.parts) == 2 and path.parts[0] in tasks and not path.suffix:
         raise unknown("recipe", name, [one for one in recipes if one.startswith(path.parts[0])])
     # It may be the user's own edit of that recipe, so ours must not stand in for it.
     alike = f"{path.parent.name}/{path.stem}"
@@ -105,4 +107,6 @@ def _read_folder(path: Path) -> dict[str, Any]:
     folder = RunFolder(path).current
     if not folder.manifest.exists():
         raise UsageError(f"{path} holds no run: `co-nystrom run` or `fit` starts one")
-    return {**read_config_file(folder.config), "out": str(path)}
+    keys = read_config_file(folder.config)
+    find_task(keys["task"], stored_in=folder.config)
+    return {**keys, "out": str(path)}

@@ -89,8 +89,6 @@ class RunConfig:
         if self.mechanism.has_landmarks:
             fits = self.landmarks <= self.window
             self._require("landmarks", fits, f"at most --window {self.window}")
-        elif self.trainable_landmarks:
-            raise UsageError(f"--trainable-landmarks does not apply to --model {self.model}")
 
     def _require(self, key: str, holds: bool, expected: str) -> None:
         if not holds:
@@ -101,10 +99,18 @@ class RunConfig:
             self._require(key, least <= getattr(self, key) < math.inf, f"at least {least}")
 
     def _refuse(self, keys: Iterable[str], case: str) -> None:
-        """Keys that would have no effect in this case must keep their defaults."""
-        for key in keys:
-            if getattr(self, key) != self.defaults()[key]:
-                raise UsageError(f"{flag(key)} does not apply to {case}")
+        """Keys that are meant for another kind of data must keep their defaults."""
+        if changed := self._changed(keys):
+            raise UsageError(f"{changed[0]} does not apply to {case}")
+
+    def _changed(self, keys: Iterable[str]) -> list[str]:
+        return [flag(key) for key in keys if getattr(self, key) != self.defaults()[key]]
+
+    def unused_notes(self) -> list[str]:
+        """A line for each key that is set in vain. It is no error: one config serves all models."""
+        fixed = [] if self.mechanism.has_landmarks else ["trainable_landmarks"]
+        flags = self._changed([*self.mechanism.unused, *fixed])
+        return [f"{name} has no effect on --model {self.model}." for name in flags]
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:

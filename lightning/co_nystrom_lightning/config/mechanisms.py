@@ -4,19 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from torch import nn
 
     from co_nystrom.modules.attention import StreamingAttention
 
-    from .keys import RunConfig
-
-__all__ = ["FIXED", "MECHANISMS", "TRAINABLE", "Mechanism", "crt", "encoder"]
+__all__ = ["FIXED", "MECHANISMS", "TRAINABLE", "Mechanism", "ModelKeys", "crt", "encoder"]
 
 FIXED = "fixed"
 TRAINABLE = "trainable"
+
+
+class ModelKeys(Protocol):
+    """What a builder reads of a `RunConfig`."""
+
+    window: int
+    landmarks: int
+    width: int
+    heads: int
+    layers: int
+    feedforward: int
+    dropout: float
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class Mechanism:
             least as long, since a module with unbounded memory reports no field to go by.
         causal: Whether `forward` gives what the steps give, so that the two can be compared.
         kept: About how many numbers a layer's attention keeps of a token, for the backward pass.
+        unused: The task's keys that have no effect on it.
     """
 
     build: Callable[[Any], nn.Module]
@@ -40,6 +51,7 @@ class Mechanism:
     clip_windows: int = 1
     causal: bool = True
     kept: Callable[[Any], int] = lambda c: 16 * c.width
+    unused: tuple[str, ...] = ()
 
     @property
     def variants(self) -> tuple[str, ...]:
@@ -50,26 +62,26 @@ class Mechanism:
 # The builders import torch themselves, so that the command line can list them without it.
 
 
-def encoder(attention: StreamingAttention, config: RunConfig) -> nn.Module:
+def encoder(attention: StreamingAttention, config: ModelKeys) -> nn.Module:
     from co_nystrom import CoEncoder
 
     return CoEncoder(attention, config.layers, config.feedforward, dropout=config.dropout)
 
 
-def _nystrom(config: RunConfig) -> nn.Module:
+def _nystrom(config: ModelKeys) -> nn.Module:
     from co_nystrom import CoNystromAttention
 
     attention = CoNystromAttention(config.width, config.heads, config.window, config.landmarks)
     return encoder(attention, config)
 
 
-def _window(config: RunConfig) -> nn.Module:
+def _window(config: ModelKeys) -> nn.Module:
     from co_nystrom import CoWindowAttention
 
     return encoder(CoWindowAttention(config.width, config.heads, config.window), config)
 
 
-def _abc(config: RunConfig) -> nn.Module:
+def _abc(config: ModelKeys) -> nn.Module:
     from co_nystrom import CoABC
 
     # Slots over the whole stream would average ever more rows than any training clip has.
@@ -77,13 +89,13 @@ def _abc(config: RunConfig) -> nn.Module:
     return encoder(attention, config)
 
 
-def _ns(config: RunConfig) -> nn.Module:
+def _ns(config: ModelKeys) -> nn.Module:
     from co_nystrom import NSAttention
 
     return encoder(NSAttention(config.width, config.heads, config.window), config)
 
 
-def crt(config: RunConfig, **options: Any) -> nn.Module:
+def crt(config: ModelKeys, **options: Any) -> nn.Module:
     from co_nystrom import CoCompactRecurrentBlock
 
     return CoCompactRecurrentBlock(
@@ -97,7 +109,7 @@ def crt(config: RunConfig, **options: Any) -> nn.Module:
     )
 
 
-def _none(config: RunConfig) -> nn.Module:
+def _none(config: ModelKeys) -> nn.Module:
     import continual as co
 
     from ..feed_forward import FeedForwardStack
@@ -113,9 +125,17 @@ MECHANISMS = {
         has_landmarks=True,
         kept=lambda c: 30 * c.width + 10 * c.heads * c.landmarks**2,
     ),
-    "window": Mechanism(_window, "window", kept=lambda c: 18 * c.width + c.heads * c.window // 2),
+    "window": Mechanism(
+        _window,
+        "window",
+        kept=lambda c: 18 * c.width + c.heads * c.window // 2,
+        unused=("landmarks",),
+    ),
     "abc": Mechanism(_abc, "abc", kept=lambda c: 18 * c.width + 30 * c.heads * c.landmarks),
-    "ns": Mechanism(_ns, "ns", kept=lambda c: 50 * c.width + 3 * c.width**2 // c.heads),
-    "crt": Mechanism(crt, "crt", clip_windows=4),  # Its memory learns only across segments.
-    "none": Mechanism(_none, "none", kept=lambda c: 2 * c.width),
+    "ns": Mechanism(
+        _ns, "ns", kept=lambda c: 50 * c.width + 3 * c.width**2 // c.heads, unused=("landmarks",)
+    ),
+    # Its memory learns only across segments.
+    "crt": Mechanism(crt, "crt", clip_windows=4, unused=("landmarks",)),
+    "none": Mechanism(_none, "none", kept=lambda c: 2 * c.width, unused=("landmarks", "heads")),
 }

@@ -12,8 +12,17 @@ import yaml
 from ..config import RunConfig
 from ..config.mechanisms import TRAINABLE
 from ..errors import UsageError, flag
-from ..storage import FORMAT_VERSION, atomic, digest, read_json, write_json, write_text
-from ..tasks import find_task
+from ..storage import (
+    CONFIG,
+    FORMAT_VERSION,
+    MANIFEST,
+    atomic,
+    digest,
+    read_json,
+    write_json,
+    write_text,
+)
+from ..tasks import TaskError, find_task
 from ..terminal import say
 
 __all__ = ["RunFolder"]
@@ -27,11 +36,11 @@ class RunFolder:
 
     @property
     def manifest(self) -> Path:
-        return self.path / "run.json"
+        return self.path / MANIFEST
 
     @property
     def config(self) -> Path:
-        return self.path / "config.yaml"
+        return self.path / CONFIG
 
     @property
     def metrics(self) -> Path:
@@ -71,8 +80,11 @@ class RunFolder:
         """The run's config, without its paths, and the digest of its data."""
         manifest = read_json(self.manifest)
         try:
-            config = find_task(manifest["config"]["task"]).config.from_dict(manifest["config"])
-            return config, manifest["data_digest"]
+            keys = manifest["config"]
+            cls = find_task(keys["task"], stored_in=self.manifest).config
+            return cls.from_dict(keys), manifest["data_digest"]
+        except TaskError:
+            raise
         except (AttributeError, KeyError, TypeError, UsageError) as error:
             raise UsageError(
                 f"{self.manifest} is damaged, or another program's: {error!r}"

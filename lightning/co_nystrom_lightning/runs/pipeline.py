@@ -23,13 +23,14 @@ from ..reports.scores import Metrics, metrics_table
 from ..storage import read_json, write_json
 from ..tasks import find_task
 from ..tasks.base import OfflineTask, OnlineTask
+from ..tasks.base.weights import load_weights
 from ..terminal import printable, status
 from ..training import Learner, Phase, Team, quiet, stream_test_split
 from ..training.online import telling_of_compiling
 from .claim import Claim
 from .folder import RunFolder
 from .limits import check_limits, is_new
-from .saved_model import SavedModel, load_weights
+from .saved_model import SavedModel
 
 __all__ = ["Pipeline"]
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ..errors import UsageError
 from ..reports.markdown import escaped
 from ..reports.scores import Metrics, score_names
+from ..storage import MANIFEST
 from ..tasks import TASKS, find_task
 from .folder import RunFolder
 
@@ -65,7 +66,7 @@ def plot_results(paths: Iterable[Path], file: Path) -> None:
         able = ", ".join(name for name, entry in TASKS.items() if entry.comparison)
         raise UsageError(f"--plot draws runs of {able}, and these are of {task}")
     rows = {
-        label.plain(): [(RunFolder(run.path), name) for run, name in repeats]
+        label.plain(): [(RunFolder(run.path).plots, name) for run, name in repeats]
         for label, repeats in _model_rows(runs).items()
     }
     draw(rows, file)
@@ -75,7 +76,7 @@ def _read_runs(paths: Iterable[Path]) -> list[_Run]:
     """In the order of the task's models."""
     folders: dict[Path, RunFolder] = {}
     for path in paths:
-        found = (RunFolder(file.parent) for file in sorted(path.rglob("run.json")))
+        found = (RunFolder(file.parent) for file in sorted(path.rglob(MANIFEST)))
         inside = (one.current for one in found if one != RunFolder(one.path.parent).draft)
         evaluated = {folder.path.resolve(): folder for folder in inside if folder.metrics.exists()}
         if not evaluated:

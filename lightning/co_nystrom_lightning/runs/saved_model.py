@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
 from ..config import RunConfig
 from ..errors import UsageError, unknown
-from ..storage import FORMAT_VERSION, atomic, check_version, read_json, write_json
+from ..storage import FORMAT_VERSION, atomic, read_json, write_json
 from ..tasks import find_task
-from ..tasks.base.predictor import Predictor
+from ..tasks.base import Predictor
+from ..tasks.base.weights import load_weights
 from .folder import RunFolder
 
-__all__ = ["SavedModel", "load_weights"]
+__all__ = ["SavedModel"]
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class SavedModel:
             raise UsageError(f"{self.description} is missing: `co-nystrom run` writes it")
         description = read_json(self.description)
         try:
-            entry = find_task(description["config"]["task"])
+            entry = find_task(description["config"]["task"], stored_in=self.description)
             config = entry.config.from_dict(description["config"])
             predictor = entry.predictor(config, description["spec"])
         except (KeyError, TypeError) as error:
@@ -82,17 +82,3 @@ class SavedModel:
             raise UsageError(f"{self.path} was replaced while it was being loaded: try again")
         predictor.network.eval()
         return predictor
-
-
-def load_weights(network: nn.Module, path: Path) -> None:
-    """Gives a network the weights of a variant's file."""
-    try:
-        with safe_open(path, framework="pt") as file:
-            check_version((file.metadata() or {}).get("format_version"), path)
-            network.load_state_dict({key: file.get_tensor(key) for key in list(file.keys())})
-    except SafetensorError as error:
-        raise UsageError(f"{path} is damaged: {error}") from error
-    except UsageError:
-        raise
-    except (RuntimeError, ValueError) as error:
-        raise UsageError(f"{path} does not fit the model.json beside it: {error}") from error

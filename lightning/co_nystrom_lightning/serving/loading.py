@@ -4,7 +4,7 @@ import os
 from typing import get_args
 
 from ..errors import unknown
-from ..tasks.base.predictor import Predictor, Weights
+from ..tasks.base import Predictor, Weights
 
 __all__ = ["load"]
 

@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import UsageError
-from ..tasks.base.predictor import Predictor
+from ..tasks.base import Predictor
 from ..terminal import say
 from .pipes import discard_stdout
 

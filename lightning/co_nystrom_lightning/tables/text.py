@@ -4,6 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from .cells import is_number
@@ -11,7 +13,7 @@ from .dates import is_date
 from .encoding import decode_text
 from .errors import TableError, name_lines
 
-__all__ = ["Record", "decode", "find_delimiter", "split_cells", "split_records"]
+__all__ = ["Record", "decode", "find_delimiter", "split_cells", "split_records", "split_texts"]
 
 _BINARY = {
     "an Excel workbook or a zip archive": (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"),
@@ -90,23 +92,20 @@ def split_records(text: str, delimiter: str, notes: list[str]) -> list[Record]:
         text = re.sub(r" +$", "", text, flags=re.MULTILINE)
     else:
         text = re.sub(r"\n[ \xa0\x1a]+(?=\n|$)", "\n", text)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     records: list[Record] = []
     line = 1
-    try:
-        for cells in reader:
-            spanned = reader.line_num - line
+    with suppress(TableError):  # A quoted cell outgrew the csv module's limit.
+        for (_, cells), last in _quoted(text, delimiter):
+            spanned = last - line
             if spanned and sum(cell.count(delimiter) for cell in cells if "\n" in cell) >= spanned:
-                lines = text.split("\n", reader.line_num)
-                widths = {len(split_cells(x, delimiter)) for x in lines[line : reader.line_num]}
+                lines = text.split("\n", last)
+                widths = {len(split_cells(x, delimiter)) for x in lines[line:last]}
                 if len(records[-1].cells if records else cells) in widths:
                     break
             records.append(Record(line, cells))
-            line = reader.line_num + 1
+            line = last + 1
         else:
             return records
-    except csv.Error:
-        pass  # A quoted cell outgrew the csv module's limit.
     notes.append(f"A quote on {name_lines([line])} is not closed, so each line is read as one row.")
     return [Record(n, split_cells(row, delimiter)) for n, row in enumerate(text.split("\n"), 1)]
 
@@ -117,3 +116,50 @@ def split_cells(line: str, delimiter: str) -> list[str]:
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         return [line]
+
+
+def split_texts(text: str) -> list[Record]:
+    """The filled rows of a table of texts, whose cells may hold anything but a stray quote.
+
+    The delimiter is the one that gives most of the first rows the same width.
+    """
+    limit = csv.field_size_limit(2**31 - 1)  # A document may be longer than the usual 128 kB.
+    try:
+        delimiter = max("\t,;|", key=lambda one: _evenness(text[:1_000_000], one))
+        lines = list(enumerate(text.split("\n"), 1))
+        if delimiter == "\t" and len({x.count("\t") for _, x in lines if x.strip()}) == 1:
+            # Each line is a whole row. Such files, as GLUE's, leave the quotes of a text bare.
+            records = [Record(number, _tabbed(line)) for number, line in lines]
+        else:
+            records = [record for record, _ in _quoted(text, delimiter, strict=True)]
+    finally:
+        csv.field_size_limit(limit)
+    records = [Record(line, [cell.strip() for cell in cells]) for line, cells in records]
+    return [record for record in records if any(record.cells)]
+
+
+def _evenness(sample: str, delimiter: str) -> float:
+    rows = [cells for (_, cells), _ in _quoted(sample, delimiter) if cells]
+    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+    return max(widths.values(), default=0) / max(1, len(rows))
+
+
+def _tabbed(line: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter="\t", strict=True))
+    except csv.Error:
+        return line.split("\t")
+
+
+def _quoted(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[Record, int]]:
+    """Each row, and the line on which it ends."""
+    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for cells in rows:
+            yield Record(line, cells), rows.line_num
+            line = rows.line_num + 1
+    except csv.Error as error:
+        raise TableError(
+            f'the row on line {line} has a stray quote: write each " within a quoted text as ""'
+        ) from error

@@ -142,8 +142,6 @@ def test_the_sampled_loss_is_least_at_the_true_probabilities(tiny_keys):
     ("flags", "message"),
     [
         (["--segments=3"], "--segments must be at least 4"),
-        (["--landmarks=4"], "--landmarks does not apply to --model crt"),
-        (["--kernel-size=2"], "--kernel-size does not apply to --model crt"),
         (["--unit=bytes"], "--unit"),
         (["--vocabulary=2"], "--vocabulary must be from 3"),
         (["--finetune-steps=5"], "unknown flag"),

@@ -91,8 +91,6 @@ def test_only_abc_and_crt_have_no_bound():
         ("--load=0", "--load must be at least 1"),
         ("--values=1", "--values must be at least 2"),
         ("--segments=1000000", "lower --segments"),
-        ("--model=crt --landmarks=2", "--landmarks does not apply to --model crt"),
-        ("--model=none --heads=1", "--heads does not apply to --model none"),
     ],
 )
 def test_bad_flags_are_named(refused, tmp_path, flags, words):

@@ -11,7 +11,7 @@ from torch.profiler import ProfilerActivity, profile
 from co_nystrom import nn as drop_ins
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.data.class_folders import Example
-from co_nystrom_lightning.tasks.text.batches import ByLength
+from co_nystrom_lightning.tasks.text.batches import by_length
 from co_nystrom_lightning.tasks.text.config import TextConfig
 from co_nystrom_lightning.tasks.text.encoder import Classifier, Padded, Shape
 
@@ -68,7 +68,7 @@ def test_exact_attention_takes_the_flash_kernel(training):
 
 def test_batches_hold_little_padding_and_reach_every_document():
     lengths = np.random.default_rng(0).permutation(200) + 50
-    split = ByLength([Example(Path(), n, np.ones(n, np.int32)) for n in lengths.tolist()], 4)
+    split = by_length([Example(Path(), n, np.ones(n, np.int32)) for n in lengths.tolist()], 4)
     drawn = [split.draw(np.random.default_rng(seed)) for seed in range(600)]
     for batches in (drawn, split.whole()):
         assert np.mean([batch.inputs.padding.float().mean() for batch in batches]) < 0.06

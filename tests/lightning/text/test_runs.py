@@ -62,7 +62,6 @@ def test_each_way_to_cut_a_text(kind, tokens):
         (["--data=none.csv"], "none.csv does not exist"),
         (["--data=DATA", "--documents=50"], "--documents does not apply to a table"),
         (["--target=label"], "--target does not apply to ListOps"),
-        (["--model=ns", "--landmarks=4"], "--landmarks does not apply to --model ns"),
         (["--window=8"], "--window must be at least 16"),
         (["--documents=3"], "leaves a share of --split empty"),
         (["--kernel-size=4"], "--kernel-size must be odd"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from co_nystrom_lightning.config import extras
+from co_nystrom_lightning import errors
 from co_nystrom_lightning.tasks.translate.batches import Pairs
 from co_nystrom_lightning.tasks.translate.config import TranslateConfig
 from co_nystrom_lightning.tasks.translate.corpus import read_corpus
@@ -87,7 +87,6 @@ def test_unequal_line_counts_name_both_files(refused):
         ("a.de", "--data=a.de --translations=b.en", "b.en cannot be read"),
         ("a.de a.en", "--data=a.de --translations=a.en --source=fr", "--source does not apply"),
         ("a.de a.en", "--longest=1", "longer than --longest 1"),
-        ("a.de a.en", "--model=exact --source-slots=3", "--source-slots does not apply"),
         ("a.de a.en", "--timed-lengths=0", "--timed-lengths must be from 1"),
         ("a.de a.en", "--window=8", "unknown flag"),
     ],
@@ -100,7 +99,7 @@ def test_mistakes_are_named(refused, files, flags, words):
 @pytest.mark.parametrize("missing", ["sacrebleu", "tokenizers"])
 def test_a_missing_extra_is_named(refused, monkeypatch, missing):
     write("a.de", "a.en")
-    monkeypatch.setattr(extras, "find_spec", lambda name: None if name == missing else name)
+    monkeypatch.setattr(errors, "find_spec", lambda name: None if name == missing else name)
     assert f"pip install {missing}" in refused("run", "translate", "--data=.", "--out=run")
 
 
@@ -131,7 +130,7 @@ def test_subwords_spell_any_text_and_keep_its_punctuation():
 def test_batches_have_like_lengths_and_draw_every_pair():
     lengths = np.random.default_rng(0).integers(1, 20, 400)
     pairs = Pairs([([i + 2, END], [i + 2] * n + [END]) for i, n in enumerate(lengths)], 8)
-    batches = [pairs.draw(np.random.default_rng(i)) for i in range(1000)]
+    batches = [pairs.draw_near(np.random.default_rng(i)) for i in range(1000)]
     assert len({int(n) for batch in batches for n in batch.inputs[0][:, 0]}) == 400
     for (_, late), targets in batches[:20]:
         assert (late == PADDING).sum(1).max() <= 3

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...errors import UsageError
-from ...runs.folder import RunFolder
+from ...storage import CONFIG, MANIFEST
 
 __all__ = ["LabelSource", "LabelledFile", "Listing", "Split", "find_files"]
 
@@ -109,8 +109,7 @@ def _walk(folder: Path, above: tuple[Path, ...], notes: list[str]) -> Iterator[P
 
 def _is_run(folder: Path) -> bool:
     """With `--data .` the runs lie among the classes, and their plots would pass for images."""
-    run = RunFolder(folder)
-    return os.path.exists(run.manifest) and os.path.exists(run.config)
+    return os.path.exists(folder / MANIFEST) and os.path.exists(folder / CONFIG)
 
 
 def _common_folder(paths: list[Path]) -> Path:

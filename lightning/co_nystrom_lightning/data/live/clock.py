@@ -7,22 +7,31 @@ once the feed goes on without it, and followed once `AGREEING` rows in order say
 """
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ...errors import UsageError
 from ...tables.dates import to_datetime
 from ...tables.errors import count
 from ...tables.rows import Row
-from ...tasks.base.predictor import Answer, Report
+from ..features import RowFeed
+from . import Answer, Report
 
-if TYPE_CHECKING:
-    from ...tasks.base.table_predictor import TablePredictor
-
-__all__ = ["AGREEING", "SHORT_GAP", "Clock"]
+__all__ = ["AGREEING", "SHORT_GAP", "Clock", "Model"]
 
 AGREEING = 3
 SHORT_GAP = 100  # In steps. Rows agree if they are in order, and no further apart than this.
 _MOST_WAITING = 10
+
+
+class Model(Protocol):
+    """What a feed's rows are given to: a `TablePredictor`."""
+
+    feed: RowFeed
+
+    def _take(self, row: Row, report: Report) -> Answer | None: ...
+    def _start_anew(self) -> None: ...
+    def _checkpoint(self) -> dict[str, Any]: ...
+    def _roll_back(self, checkpoint: Mapping[str, Any]) -> None: ...
 
 
 class _Waiting(NamedTuple):
@@ -43,7 +52,7 @@ class _Doubt(NamedTuple):
 class Clock:
     """Gives a predictor the rows of a feed that has times."""
 
-    def __init__(self, predictor: "TablePredictor") -> None:
+    def __init__(self, predictor: Model) -> None:
         self._predictor, self._feed = predictor, predictor.feed
         self.set_state(None)
 

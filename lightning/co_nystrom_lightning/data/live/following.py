@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,10 @@ from ...tables.dates import to_datetime
 from ...tables.errors import count
 from ...tables.live import Unended, live_rows
 from ...tables.rows import Row
-from ...tasks.base.predictor import Answer, Report
-from .clock import Clock
+from . import Answer, Report
+from .clock import Clock, Model
 from .consumed import Consumed
 from .offsets import as_in_training
-
-if TYPE_CHECKING:
-    from ...tasks.base.table_predictor import TablePredictor
 
 __all__ = ["Follower", "listed"]
 
@@ -28,7 +25,7 @@ _WAITS = "the row is left out, unless the next rows agree with it"
 class Follower:
     """Follows one predictor's rows, from Python code or from any number of inputs."""
 
-    def __init__(self, predictor: "TablePredictor") -> None:
+    def __init__(self, predictor: Model) -> None:
         self._predictor, self._feed = predictor, predictor.feed
         self._clock, self._consumed = Clock(predictor), Consumed(self._feed)
         self._unended: Row | None = None  # The last input's last row, if it had no line end.

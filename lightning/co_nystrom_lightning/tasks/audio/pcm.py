@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...errors import UsageError
-from ..base.predictor import Report
+from ..base import Report
 
 __all__ = ["as_samples", "check_clip", "check_floats", "read_pcm"]
 

@@ -14,8 +14,8 @@ from torch import nn
 from co_nystrom import restore, snapshot
 
 from ...errors import UsageError
+from ..base import Answer, Exportable, Predictor, Report
 from ..base.answers import labelled
-from ..base.predictor import Answer, Exportable, Predictor, Report
 from .config import AudioConfig
 from .network import build_front_end, build_network, clip_logits, whole_clip
 from .pcm import as_samples, check_clip, read_pcm

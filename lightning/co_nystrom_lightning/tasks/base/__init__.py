@@ -1,5 +1,19 @@
 """What every task is built on. Importing it loads neither torch nor pandas."""
 
+from .offline_predictor import OfflinePredictor
+from .predictor import Answer, Exportable, Predictor, Report, Weights
 from .task import Batch, Episode, OfflineTask, OnlineTask, Task
 
-__all__ = ["Batch", "Episode", "OfflineTask", "OnlineTask", "Task"]
+__all__ = [
+    "Answer",
+    "Batch",
+    "Episode",
+    "Exportable",
+    "OfflinePredictor",
+    "OfflineTask",
+    "OnlineTask",
+    "Predictor",
+    "Report",
+    "Task",
+    "Weights",
+]

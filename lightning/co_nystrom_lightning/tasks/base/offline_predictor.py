@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ...errors import UsageError
-from .lines import answer_lines
 from .predictor import Answer, Exportable, Predictor, Report, Weights
 
 __all__ = ["OfflinePredictor"]
@@ -26,6 +25,8 @@ class OfflinePredictor(Predictor):
         """
 
     def follow(self, chunks: Iterable[bytes], report: Report) -> Iterator[Answer | None]:
+        from .lines import answer_lines  # It brings pandas, which `--help` must not.
+
         return answer_lines(chunks, report, self.step)
 
     def freeze(self, weights: Weights = "float32") -> None:

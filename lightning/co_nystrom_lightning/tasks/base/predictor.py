@@ -12,6 +12,7 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
+from ...data.live import Answer, Report
 from ...errors import UsageError
 from ...storage import FORMAT_VERSION, check_version
 
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Answer", "Exportable", "Predictor", "Report", "Weights"]
 
-Answer = dict[str, Any]
-Report = Callable[[str], None]
 Weights = Literal["float32", "int8"]
 
 # Not an attribute, which would keep a predictor from being copied.

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..base import Answer, Exportable, Predictor, Report
 from ..base.answers import labelled
 from ..base.lines import answer_items
-from ..base.predictor import Answer, Exportable, Predictor, Report
 from ..base.table_predictor import TablePredictor
 from .config import DetectConfig
 from .network import build_network, frame_size

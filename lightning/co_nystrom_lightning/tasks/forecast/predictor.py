@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ...data.features import Column
-from ..base.predictor import Answer
+from ..base import Answer
 from ..base.table_predictor import TablePredictor
 from .config import ForecastConfig
 from .levels import Levels

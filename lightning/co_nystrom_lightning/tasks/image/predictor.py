@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
+from ..base import Answer, OfflinePredictor
 from ..base.answers import labelled
-from ..base.offline_predictor import OfflinePredictor
-from ..base.predictor import Answer
 from .config import ImageConfig
 from .files import read_image
 from .network import VisionTransformer

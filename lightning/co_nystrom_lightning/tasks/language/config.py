@@ -13,7 +13,6 @@ __all__ = ["LanguageConfig", "Unit"]
 Unit = Literal["words", "characters"]
 SHARES = (0.9, 0.05, 0.05)
 _FEWEST_SEGMENTS = 4  # CRT's memory learns only across segments.
-_UNUSED = {"crt": ["landmarks", "kernel_size"], "abc": [], "window": ["landmarks"]}
 
 
 @dataclass(kw_only=True)
@@ -65,7 +64,6 @@ class LanguageConfig(RunConfig):
         self._require_at_least(_FEWEST_SEGMENTS, "segments")
         # A frozen step takes a token's number as a float32.
         self._require("vocabulary", 3 <= self.vocabulary <= 2**24, "from 3 to 2**24")
-        self._refuse(_UNUSED[self.model.partition("-")[0]], f"--model {self.model}")
 
     @property
     def clip_length(self) -> int:

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from ...config.mechanisms import Mechanism, crt
+from ...config.mechanisms import Mechanism, ModelKeys, crt
 
 if TYPE_CHECKING:
     from torch import nn
 
     from co_nystrom.modules.attention import StreamingAttention
 
-    from .config import LanguageConfig
 
 __all__ = ["MODELS"]
 
 
-def _transformer(attention: StreamingAttention, config: LanguageConfig) -> nn.Module:
+class _Keys(ModelKeys, Protocol):
+    kernel_size: int
+
+    @property
+    def clip_length(self) -> int: ...
+
+
+def _transformer(attention: StreamingAttention, config: _Keys) -> nn.Module:
     """A convolution gives each token its sense of order, as CRT's position RNN does."""
     import continual as co
     from torch import nn
@@ -32,14 +38,14 @@ def _transformer(attention: StreamingAttention, config: LanguageConfig) -> nn.Mo
     )
 
 
-def _window(config: LanguageConfig) -> nn.Module:
+def _window(config: _Keys) -> nn.Module:
     from co_nystrom import CoWindowAttention
 
     sizes = config.width, config.heads, config.window
     return _transformer(CoWindowAttention(*sizes, dropout=config.dropout), config)
 
 
-def _abc(config: LanguageConfig, control: str) -> nn.Module:
+def _abc(config: _Keys, control: str) -> nn.Module:
     from co_nystrom import CoABC, controls
 
     # Slots that covered more than a training clip would meet sums that they never learnt from.
@@ -61,4 +67,8 @@ _BUILDERS: dict[str, Any] = {
     "abc-window": partial(_abc, control="window"),
     "window": _window,
 }
-MODELS = {name: Mechanism(build, name) for name, build in _BUILDERS.items()}
+_UNUSED = {"crt": ("landmarks", "kernel_size"), "abc": (), "window": ("landmarks",)}
+MODELS = {
+    name: Mechanism(build, name, unused=_UNUSED[name.partition("-")[0]])
+    for name, build in _BUILDERS.items()
+}

@@ -12,8 +12,8 @@ from torch import nn
 
 from ...data.texts import UNKNOWN, Vocabulary
 from ...errors import UsageError
+from ..base import Answer, Exportable, Predictor, Report
 from ..base.lines import answer_lines
-from ..base.predictor import Answer, Exportable, Predictor, Report
 from .config import LanguageConfig
 from .network import build_network
 from .sampling import Sampling

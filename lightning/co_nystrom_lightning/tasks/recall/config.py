@@ -66,10 +66,6 @@ class RecallConfig(RunConfig):
                 f"a stream would have {steps:,} steps, and the most is {_MOST_STEPS:,}: "
                 "lower --segments, --window or --load"
             )
-        if self.model not in ("nystrom", "abc"):
-            self._refuse(["landmarks"], f"--model {self.model}")
-        if self.model == "none":
-            self._refuse(["heads"], "--model none")
 
     @property
     def opening(self) -> int:

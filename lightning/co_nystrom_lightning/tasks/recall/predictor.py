@@ -14,9 +14,9 @@ import torch
 from torch import nn
 
 from ...errors import UsageError, unknown
+from ..base import Answer, Exportable, Predictor, Report
 from ..base.answers import labelled
 from ..base.lines import answer_items
-from ..base.predictor import Answer, Exportable, Predictor, Report
 from .config import RecallConfig
 from .network import build_network
 from .streams import NO_KEY, encode

@@ -53,8 +53,10 @@ def _ns(sizes: Sizes) -> nn.Module:
 
 
 ATTENTIONS = {
-    name: Mechanism(build, name, causal=False)
-    for name, build in {"exact": _exact, "nystrom": _nystrom, "abc": _abc, "ns": _ns}.items()
+    "exact": Mechanism(_exact, "exact", causal=False, unused=("landmarks", "kernel_size")),
+    "nystrom": Mechanism(_nystrom, "nystrom", causal=False),
+    "abc": Mechanism(_abc, "abc", causal=False, unused=("kernel_size",)),
+    "ns": Mechanism(_ns, "ns", causal=False, unused=("landmarks", "kernel_size")),
 }
 
 
@@ -82,9 +84,6 @@ class AttentionConfig(RunConfig):
         check_shares(self.split)
         self._require_at_least(0, "kernel_size")
         self._require("kernel_size", self.kernel_size % 2 == 1 or not self.kernel_size, "odd, or 0")
-        if self.model != "nystrom":
-            unused = ["kernel_size"] if self.model == "abc" else ["kernel_size", "landmarks"]
-            self._refuse(unused, f"--model {self.model}")
 
     def sizes(self, width: int, heads: int) -> Sizes:
         return Sizes(width, heads, self.landmarks, self.kernel_size)

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
+from ..base import Answer, OfflinePredictor
 from ..base.answers import labelled
-from ..base.offline_predictor import OfflinePredictor
-from ..base.predictor import Answer
 from .config import TextConfig
 from .encoder import Classifier, Padded, Shape
 from .tokenizers import checked_text, tokenizer_of

@@ -1,7 +1,5 @@
 """A table of texts and their labels. Unlike a sensor's, its cells are long, and hold anything."""
 
-import csv
-import io
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +10,7 @@ from ...data.texts import read_text
 from ...errors import UsageError
 from ...tables.errors import name_lines
 from ...tables.names import find_columns, fold, unique_names
-from ...tables.text import Record
+from ...tables.text import Record, split_texts
 from .json_lines import JSON_SUFFIXES, json_records
 
 __all__ = ["Row", "read_rows"]
@@ -46,7 +44,7 @@ def read_rows(
     content = read_text(path, encoding)
     is_json = JSON_SUFFIXES & set(map(str.lower, path.suffixes))
     try:
-        names, body = json_records(content) if is_json else _split_header(_records(content))
+        names, body = json_records(content) if is_json else _split_header(split_texts(content))
         texts, label = _columns(names, body, text, target)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
@@ -71,52 +69,6 @@ def read_rows(
         raise UsageError(f"most rows are unusable. {' '.join(said)}")
     notes += said
     return rows
-
-
-def _records(text: str) -> list[Record]:
-    """The filled rows, cut at the delimiter that gives most of the first ones the same width."""
-    limit = csv.field_size_limit(2**31 - 1)  # A document may be longer than the usual 128 kB.
-    try:
-        delimiter = max("\t,;|", key=lambda one: _evenness(text[:1_000_000], one))
-        lines = list(enumerate(text.split("\n"), 1))
-        if delimiter == "\t" and len({x.count("\t") for _, x in lines if x.strip()}) == 1:
-            # Each line is a whole row. Such files, as GLUE's, leave the quotes of a text bare.
-            records = [Record(number, _tabbed(line)) for number, line in lines]
-        else:
-            records = _quoted(text, delimiter, strict=True)
-    finally:
-        csv.field_size_limit(limit)
-    records = [Record(line, [cell.strip() for cell in cells]) for line, cells in records]
-    return [record for record in records if any(record.cells)]
-
-
-def _evenness(sample: str, delimiter: str) -> float:
-    rows = [cells for _, cells in _quoted(sample, delimiter, strict=False) if cells]
-    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-    return max(widths.values(), default=0) / max(1, len(rows))
-
-
-def _tabbed(line: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter="\t", strict=True))
-    except csv.Error:
-        return line.split("\t")
-
-
-def _quoted(text: str, delimiter: str, strict: bool) -> list[Record]:
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
-    )
-    records, line = [], 1
-    try:
-        for cells in reader:
-            records.append(Record(line, cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UsageError(
-            f'the row on line {line} has a stray quote: write each " within a quoted text as ""'
-        ) from error
-    return records
 
 
 def _split_header(records: list[Record]) -> tuple[list[str], list[Record]]:

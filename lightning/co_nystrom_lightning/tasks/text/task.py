@@ -7,12 +7,11 @@ from torch import nn
 
 from ...data.class_folders import Example
 from ...errors import UsageError, flag
-from ...runs.saved_model import load_weights
 from ...storage import digest
 from ..base import Batch
 from ..base.classification import ClassificationTask
-from ..warm_start.network import MaskedModel
-from .batches import ByLength
+from ..base.weights import load_weights
+from .batches import by_length
 from .config import TextConfig
 from .documents import read_documents
 from .encoder import Classifier, Encoder, Shape
@@ -51,7 +50,7 @@ class TextTask(ClassificationTask):
             return Example(example.path, example.label, numbers)
 
         self._train, self._validation, self._test = (
-            ByLength([encoded(example) for example in examples], config.batch_size)
+            by_length([encoded(example) for example in examples], config.batch_size)
             for examples in (splits.train, splits.validation, splits.test)
         )
         ((commonest, _),) = Counter(example.label for example in splits.train).most_common(1)
@@ -90,7 +89,7 @@ def _encoder_of(start: Start, config: TextConfig) -> Encoder:
             )
     shape = Shape(**start.spec["shape"])
     shape.check_window(config.window)
-    model = MaskedModel(shape)
-    model.encoder.swap(config)
-    load_weights(model, start.weights)
-    return model.encoder
+    encoder = Encoder(shape)
+    encoder.swap(config)
+    load_weights(encoder, start.weights, prefix="encoder.")
+    return encoder

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...config.extras import require
 from ...data.texts import Vocabulary
+from ...data.texts.tokenizer import Tokenizer
 from ...errors import UsageError
 
 __all__ = ["Counted", "Pretrained", "checked_text", "tokenizer_of"]
@@ -44,7 +44,7 @@ class Counted:
         return numbers, len(tokens) - len(numbers)
 
 
-class Pretrained:
+class Pretrained(Tokenizer):
     """A Hugging Face tokenizer, which `spec` holds whole.
 
     Attributes:
@@ -53,24 +53,10 @@ class Pretrained:
     """
 
     def __init__(self, spec: Mapping[str, Any]) -> None:
-        require("tokenizers", "a pretrained model's vocabulary")
-        from tokenizers import Tokenizer
-
+        super().__init__(spec["json"], "a pretrained model's vocabulary")
         self.spec = dict(spec)
-        try:
-            self._tokenizer = Tokenizer.from_str(spec["json"])
-        except Exception as error:  # The library raises no narrower type.
-            raise TypeError(f"unreadable tokenizer: {error}") from error
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
         self.mask: int = spec["mask"]
         self.special: list[int] = spec["special"]
-
-    def __len__(self) -> int:
-        return self._tokenizer.get_vocab_size()
-
-    def numbers(self, text: str) -> list[int]:
-        return self._tokenizer.encode(text, add_special_tokens=False).ids
 
     def framed(self, numbers: Iterable[int]) -> np.ndarray:
         """Between the tokens that open and close a text, such as [CLS] and [SEP]."""
@@ -78,12 +64,8 @@ class Pretrained:
 
     def encode(self, text: str, window: int) -> tuple[np.ndarray, int]:
         """As `Counted.encode`. The frame counts towards the window."""
-        numbers = self.numbers(text)
+        (numbers,) = self.numbers(text)
         return self.framed(numbers[: window - 2]), max(0, len(numbers) + 2 - window)
-
-    def spell(self, number: int) -> str:
-        """The vocabulary's entry. A model may have spare rows, which have none."""
-        return self._tokenizer.id_to_token(number) or f"<{number}>"
 
 
 def tokenizer_of(spec: Mapping[str, Any]) -> Counted | Pretrained:

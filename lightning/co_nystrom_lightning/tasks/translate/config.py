@@ -1,35 +1,17 @@
 """The config keys of `translate`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from ...config import Memory, RunConfig
-from ...config.mechanisms import Mechanism
-
-if TYPE_CHECKING:
-    from torch import nn
+from .models import MODELS
 
 __all__ = ["MOST_TOKENS", "TranslateConfig"]
 
 MOST_TOKENS = 2048  # of any one sentence, since the encoder's cost grows with the square
 _FEWEST_SUBWORDS = 258  # the bytes, and two marks
-_ONLY_ABC = ("landmarks", "source_slots", "timed_lengths")
-
-
-def _exact(config: TranslateConfig) -> nn.Module:
-    from .network import exact_decoder
-
-    return exact_decoder(config)
-
-
-def _abc(config: TranslateConfig) -> nn.Module:
-    from .network import abc_decoder
-
-    return abc_decoder(config)
 
 
 @dataclass(kw_only=True)
@@ -62,7 +44,7 @@ class TranslateConfig(RunConfig):
     """
 
     task = "translate"
-    mechanisms = {"exact": Mechanism(_exact, "exact"), "abc": Mechanism(_abc, "abc")}  # noqa: RUF012
+    mechanisms = MODELS
     left_out = frozenset({"window", "trainable_landmarks", "finetune_steps"})
 
     translations: str | None = None
@@ -98,8 +80,6 @@ class TranslateConfig(RunConfig):
         lengths, expected = range(1, MOST_TOKENS + 1), f"from 1 to {MOST_TOKENS}"
         self._require("longest", self.longest in lengths, expected)
         self._require("timed_lengths", all(n in lengths for n in self.timed_lengths), expected)
-        if self.model != "abc":
-            self._refuse(_ONLY_ABC, f"--model {self.model}")
         if self.translations is not None:
             self._refuse(("source", "target", "test_set"), "a pair of files")
             # A later stage may be run from another folder.

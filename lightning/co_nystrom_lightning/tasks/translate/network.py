@@ -7,46 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from co_nystrom import CoPositionalEncoding
-from co_nystrom.controls import MLPControl
-from co_nystrom.nn import ABCAttention
 
 from .config import MOST_TOKENS, TranslateConfig
+from .models import stack
 from .subwords import PADDING
 
-__all__ = ["Translator", "abc_decoder", "exact_decoder"]
+__all__ = ["Translator"]
 
 _POSITION_SCALE = 0.3  # At full size the positions drown the words.
-
-
-def _layers(kind: type[nn.Module], count: int, config: TranslateConfig) -> Any:
-    """Their self-attention and feed-forward blocks add nothing at first, which speeds learning."""
-    sizes = config.width, config.heads, config.feedforward, config.dropout
-    layers: list[Any] = [kind(*sizes, batch_first=True, norm_first=True) for _ in range(count)]
-    for layer in layers:
-        nn.init.zeros_(layer.self_attn.out_proj.weight)
-        nn.init.zeros_(layer.linear2.weight)
-    return nn.ModuleList(layers)
-
-
-def exact_decoder(config: TranslateConfig) -> nn.ModuleList:
-    layers = _layers(nn.TransformerDecoderLayer, config.decoder_layers, config)
-    for layer in layers:
-        # The source's words reach the logits from the first update on, as they are.
-        nn.init.eye_(layer.multihead_attn.in_proj_weight[2 * config.width :])
-        nn.init.eye_(layer.multihead_attn.out_proj.weight)
-    return layers
-
-
-def abc_decoder(config: TranslateConfig) -> nn.ModuleList:
-    """The exact decoder's first weights, around ABC. The layers share each kind's control."""
-    layers = exact_decoder(config)
-    for name, slots in ("self_attn", config.landmarks), ("multihead_attn", config.source_slots):
-        options: dict[str, Any] = {"control": MLPControl(), "dropout": config.dropout}
-        for layer in layers:
-            attention = ABCAttention(config.width, config.heads, slots, **options)
-            attention.load_state_dict(getattr(layer, name).state_dict(), strict=False)
-            setattr(layer, name, attention)
-    return layers
 
 
 class Translator(nn.Module):
@@ -70,7 +38,7 @@ class Translator(nn.Module):
         table = _POSITION_SCALE * CoPositionalEncoding(width, MOST_TOKENS).table
         self.register_buffer("positions", table, persistent=False)
         self.dropout = nn.Dropout(config.dropout)
-        self.encoder = _layers(nn.TransformerEncoderLayer, config.layers, config)
+        self.encoder = stack(nn.TransformerEncoderLayer, config.layers, config)
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.head = nn.Linear(width, target_size)
         self.decoder: Any = config.mechanism.build(config)

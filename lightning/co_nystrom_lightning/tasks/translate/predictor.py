@@ -5,8 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from ...errors import UsageError
-from ..base.offline_predictor import OfflinePredictor
-from ..base.predictor import Answer
+from ..base import Answer, OfflinePredictor
 from .config import MOST_TOKENS, TranslateConfig
 from .decoding import Decoder, longest_translation
 from .network import Translator

@@ -11,7 +11,8 @@ from ...reports.measure import race
 from .config import TranslateConfig
 from .decoding import Decoder
 from .memories import Cache, KernelCache
-from .network import Translator, exact_decoder
+from .models import MODELS
+from .network import Translator
 from .subwords import END
 
 __all__ = ["Timing", "time_decoding"]
@@ -42,7 +43,7 @@ def time_decoding(network: Translator, config: TranslateConfig) -> list[Timing]:
     use, but every entrant takes the same number of steps.
     """
     twin = deepcopy(network)
-    twin.decoder = exact_decoder(config).eval()
+    twin.decoder = MODELS["exact"].build(config).eval()
     twin.load_state_dict(network.state_dict(), strict=False)
     decoders = {
         "abc": Decoder(network),

@@ -7,8 +7,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...config.extras import require
-from ...errors import UsageError
+from ...errors import UsageError, require
 from ...storage import FORMAT_VERSION, write_json, write_text
 from ..base import Batch, OfflineTask
 from .batches import Pairs
@@ -38,7 +37,7 @@ class TranslateTask(OfflineTask):
         self.notes = [f"Subwords: {len(self._source):,} source, {len(self._target):,} target."]
         self.notes += self._corpus.notes
         self._train, self._validation = self._usable("train"), self._usable("validation").whole()
-        self.examples = len(self._train)
+        self.examples = len(self._train.items)
 
         origin = self._corpus.origins["test"]
         self._test = self._source.encode(pair.source for pair in test)
@@ -81,7 +80,7 @@ class TranslateTask(OfflineTask):
         return network
 
     def training_batch(self, rng: np.random.Generator) -> Batch:
-        return self._train.draw(rng)
+        return self._train.draw_near(rng)
 
     def validation_batches(self, context: int) -> list[Batch]:
         return self._validation

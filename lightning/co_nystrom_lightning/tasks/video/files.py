@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...config.extras import require
-from ...errors import UsageError
+from ...errors import UsageError, require
 from ..image.pixels import square
 from .sampling import sample_evenly
 

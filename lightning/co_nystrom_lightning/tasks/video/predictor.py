@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...config.extras import require
-from ...errors import UsageError
+from ...errors import UsageError, require
+from ..base import Answer, OfflinePredictor, Report
 from ..base.answers import labelled
-from ..base.offline_predictor import OfflinePredictor
-from ..base.predictor import Answer, Report
 from ..image.paths import read_named
 from ..image.pixels import as_array, eight_bits, square, white_of
 from .config import VideoConfig

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...config.extras import require
 from ...data.class_folders import Splits, find_files, read_splits
+from ...errors import require
 from ..base.answers import labelled
 from ..image.pictures import PictureTask
 from .config import VideoConfig

@@ -11,7 +11,10 @@ from ..text.attention import ATTENTIONS, AttentionConfig
 
 __all__ = ["WarmStartConfig"]
 
-_MECHANISMS = {name: ATTENTIONS[name] for name in ("exact", "nystrom", "abc")}
+_MECHANISMS = {
+    name: replace(ATTENTIONS[name], unused=(*ATTENTIONS[name].unused, "control_gain"))
+    for name in ("exact", "nystrom")
+} | {"abc": ATTENTIONS["abc"]}
 _SHAPE = frozenset({"width", "heads", "layers", "feedforward"})  # The pretrained model sets them.
 
 
@@ -65,8 +68,6 @@ class WarmStartConfig(AttentionConfig):
         self._require("mask_share", 0 < self.mask_share < 1, "above 0 and below 1")
         self._require("control_gain", 0 < self.control_gain < math.inf, "above 0")
         self._require("pretrained", bool(self.pretrained), "a name or a folder")
-        if self.model != "abc":
-            self._refuse(["control_gain"], f"--model {self.model}")
         if (folder := Path(self.pretrained).expanduser()).is_dir():
             self.pretrained = str(folder.resolve())  # So that config.yaml works from anywhere.
 

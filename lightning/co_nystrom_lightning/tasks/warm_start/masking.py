@@ -34,7 +34,7 @@ class Masker:
             text = re.sub(rf"(?<!\S)(?:{words})(?!\S)", lambda _: mask, text)
         lines = text.splitlines(keepends=True)
         starts = range(0, len(lines), _LINES_AT_ONCE)
-        parts = (self._tokenizer.numbers("".join(lines[i : i + _LINES_AT_ONCE])) for i in starts)
+        parts = (self._tokenizer.numbers("".join(lines[i : i + _LINES_AT_ONCE]))[0] for i in starts)
         return np.fromiter((number for part in parts for number in part), np.int32)
 
     def draw(self, stream: np.ndarray, rng: np.random.Generator) -> Batch:

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...config.extras import require
-from ...errors import UsageError
+from ...errors import UsageError, require
 from ..text.encoder import Shape
 from ..text.tokenizers import Pretrained
 from .mapping import mapped, obstacle

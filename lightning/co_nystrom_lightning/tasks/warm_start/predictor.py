@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from ...errors import UsageError
-from ..base.offline_predictor import OfflinePredictor
-from ..base.predictor import Answer
+from ..base import Answer, OfflinePredictor
 from ..text.encoder import Padded, Shape
 from ..text.tokenizers import Pretrained, checked_text
 from .config import WarmStartConfig
