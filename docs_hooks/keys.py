@@ -1,13 +1,14 @@
 """Replaces `<!-- keys -->` by every task's config keys, from its dataclass and docstring."""
 
 import re
-from dataclasses import MISSING, Field, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from docstring_parser import parse
 from markdown_tables import write_table
 
 from co_nystrom_lightning.config import RunConfig
+from co_nystrom_lightning.config.keys import default_of
 from co_nystrom_lightning.errors import flag
 from co_nystrom_lightning.tables import TableOptions
 from co_nystrom_lightning.tasks import TASKS
@@ -45,16 +46,16 @@ def _task(cls: type[RunConfig]) -> str:
             own |= _described(owner)
     own = {key: text for key, text in own.items() if key not in cls.left_out}
     shared = {
-        f.name: _default(f) for base in _SHARED if issubclass(cls, base) for f in fields(base)
+        f.name: default_of(f) for base in _SHARED if issubclass(cls, base) for f in fields(base)
     }
     for field in fields(cls):
         if field.name not in shared | own and field.name not in cls.left_out:
             raise ValueError(f"Expected the docstring of {cls.__name__} to describe {field.name}.")
 
     changed = [
-        f"`{flag(field.name)}` {value(_default(field))}"
+        f"`{flag(field.name)}` {value(default_of(field))}"
         for field in fields(cls)
-        if field.name not in own.keys() | cls.left_out and _default(field) != shared[field.name]
+        if field.name not in own.keys() | cls.left_out and default_of(field) != shared[field.name]
     ]
     facts = {
         "Also takes": [
@@ -74,12 +75,8 @@ def _described(cls: type) -> dict[str, str]:
     return {key.arg_name: key.description or "" for key in parse(cls.__doc__ or "").params}
 
 
-def _default(field: Field[Any]) -> object:
-    return field.default if field.default_factory is MISSING else field.default_factory()
-
-
 def _table(cls: type, described: dict[str, str]) -> str:
-    defaults, hints = {field.name: _default(field) for field in fields(cls)}, get_type_hints(cls)
+    defaults, hints = {field.name: default_of(field) for field in fields(cls)}, get_type_hints(cls)
     rows = []
     for key, text in described.items():
         if get_origin(hints[key]) is Literal:

@@ -1,10 +1,11 @@
 """What people read while a command works."""
 
+import os
 import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -30,6 +31,12 @@ def say(line: object) -> None:
     """Tells the user, on stderr, what is happening or what went wrong."""
     if sys.stderr is not None:  # `print` would take None for stdout.
         print(printable(line), file=sys.stderr, flush=True)
+
+
+def discard_stdout() -> None:
+    """Call it after a `BrokenPipeError`, which Python's flush at exit would raise again."""
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 @contextmanager

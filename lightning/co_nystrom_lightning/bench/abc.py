@@ -6,15 +6,15 @@ from functools import partial
 
 import psutil
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from co_nystrom.controls import MLPControl
 from co_nystrom.modules import native
 from co_nystrom.modules.abc import CoABC
-from co_nystrom_lightning.bench import peers
-from co_nystrom_lightning.bench.entrants import Shape, in_float64, ours, peer
-from co_nystrom_lightning.reports.measure import Call, Figure, Result, checked, race
+
+from ..reports.measure import Call, Case, Figure, Result, checked, race, ratio
+from . import peers
+from .entrants import Shape, in_float64, ours, peer
 
 SHAPE = Shape(landmarks=32)
 
@@ -49,7 +49,7 @@ def step(quick: bool) -> Result:
     calls = {name: call for name, (call, _) in ready.items()}
     calls["projections alone"] = _projections(modules["ours"])
     us = race({**calls, "ring": peer(peers.ring, SHAPE.exact(), clip)}, quick)
-    figures = [Figure(f"ring / {name}", us["ring"] / us[name]) for name in calls]
+    figures = [ratio(us, "ring", name) for name in calls]
     return Result(max(error for _, error in ready.values()), us, figures)
 
 
@@ -84,14 +84,6 @@ def endurance(quick: bool) -> Result:
     return Result(max(errors), {name: time / len(tokens) for name, time in us.items()}, figures)
 
 
-def _causal(like: CoABC, clip: Tensor) -> Tensor:
-    """Torch's fused causal attention, between the same projections."""
-    qkv = F.linear(clip.mT, like.in_proj_weight, like.in_proj_bias)
-    q, k, v = qkv.unflatten(2, (3, like.num_heads, -1)).permute(2, 0, 3, 1, 4)
-    heads = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-    return like.out_proj(heads.transpose(1, 2).flatten(2)).mT
-
-
 def training(backward: bool, quick: bool) -> Result:
     steps = 8192
     clip = torch.randn(1, SHAPE.channels, steps)
@@ -109,13 +101,13 @@ def training(backward: bool, quick: bool) -> Result:
             loss.backward()
 
     forwards: dict[str, Callable[[Tensor], Tensor]] = {**modules}
-    forwards["causal"] = partial(_causal, modules["ours"])
+    forwards["causal"] = partial(peers.fused, modules["ours"], is_causal=True)
     us = race({name: partial(run, forward) for name, forward in forwards.items()}, quick)
-    figures = [Figure(f"causal / {name}", us["causal"] / us[name]) for name in modules]
+    figures = [ratio(us, "causal", name) for name in modules]
     return Result(error, us, figures)
 
 
-CASES: dict[str, Callable[[bool], Result]] = {
+CASES: dict[str, Case] = {
     "ABC step": step,
     "ABC endurance": endurance,
     "ABC forward": partial(training, False),

@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from co_nystrom_lightning.bench.nystrom import Case
-from co_nystrom_lightning.reports.measure import Figure, Result, checked, peak_bytes, race
-from co_nystrom_lightning.tasks.text.attention import AttentionConfig
-from co_nystrom_lightning.tasks.text.encoder import Encoder, Shape
+from ..reports.measure import Case, Figure, Result, checked, peak_bytes, race
+from ..tasks.text.attention import AttentionConfig
+from ..tasks.text.encoder import Encoder, Shape
 
 CHANNELS, HEADS, FEED_FORWARD, LANDMARKS = 64, 2, 128, 64
 LENGTHS = (128, 512, 1024, 2048, 8192)
@@ -33,8 +32,7 @@ def _layers(training: bool) -> dict[str, Any]:
     layers = {}
     for model in ("exact", *OURS):
         encoder = copy.deepcopy(exact)
-        keys: dict[str, Any] = {"landmarks": LANDMARKS} if model in ("nystrom", "abc") else {}
-        encoder.swap(AttentionConfig(model=model, **keys))
+        encoder.swap(AttentionConfig(model=model, landmarks=LANDMARKS))
         layers[model] = encoder.layers[0]
     if not training:  # Torch has a second way to infer, and the faster of the two is the peer.
         layers[FUSED] = nn.TransformerEncoderLayer(

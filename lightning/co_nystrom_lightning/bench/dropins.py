@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from co_nystrom.nn import NSAttention, swap_attention
-from co_nystrom_lightning.bench.nystrom import Case
-from co_nystrom_lightning.reports.measure import Figure, Result, checked, race
+
+from ..reports.measure import Case, Result, checked, race, ratio
+from .entrants import train
 
 BATCH, TOKENS, CHANNELS, HEADS, FEED_FORWARD = 128, 65, 192, 12, 384
 
@@ -30,24 +31,17 @@ def _infer(block: nn.Module, x: Tensor) -> None:
         block(x)
 
 
-def _train(block: nn.Module, x: Tensor) -> None:
-    block(x).square().mean().backward()
-
-
 def vit_block(training: bool, quick: bool) -> Result:
     blocks, x = _blocks(), torch.randn(BATCH, TOKENS, CHANNELS, requires_grad=training)
     with torch.no_grad():
         checked("The block without NS", blocks["without NS"](x), blocks["torch's block"](x))
         wanted = copy.deepcopy(blocks["with NS"]).double()(x[:2].double())
         error = checked("The block with NS", blocks["with NS"](x)[:2], wanted)
-    run = _train if training else _infer
+    run = train if training else _infer
     us = race(
         {name: partial(run, block.train(training), x) for name, block in blocks.items()}, quick
     )
-    figures = [
-        Figure(f"with NS / {name}", us["with NS"] / us[name])
-        for name in ("without NS", "torch's block")
-    ]
+    figures = [ratio(us, "with NS", name) for name in ("without NS", "torch's block")]
     return Result(error, us, figures)
 
 

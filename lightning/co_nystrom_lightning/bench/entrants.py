@@ -1,7 +1,8 @@
 """Modules and peers made ready to be timed: mid-stream, with their outputs checked."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import cycle
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from torch import Tensor
 
 from co_nystrom import CoNystromAttention, CoWindowAttention, StreamingModule
 from co_nystrom.arguments import Output
-from co_nystrom_lightning.bench.peers import Step
-from co_nystrom_lightning.reports.measure import Call, checked
+
+from ..reports.measure import Call, checked, race
+from .peers import Step
 
 
 class Shape(NamedTuple):
@@ -80,3 +82,13 @@ def peer(
 def endless(step: Step, clip: Tensor) -> Call:
     tokens = cycle([token.contiguous() for token in clip[:, :, :61].unbind(2)])
     return lambda: step(next(tokens))
+
+
+def train(forward: Callable[[Tensor], Tensor], x: Tensor) -> None:
+    forward(x).square().mean().backward()
+
+
+def race_training(
+    forwards: Mapping[str, Callable[[Tensor], Tensor]], clip: Tensor, quick: bool
+) -> dict[str, float]:
+    return race({name: partial(train, forward, clip) for name, forward in forwards.items()}, quick)

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from co_nystrom import CoEncoder, OnnxStream, export_onnx, freeze
-from co_nystrom_lightning.bench import layer_peers
-from co_nystrom_lightning.bench.entrants import Shape, endless, in_float64
-from co_nystrom_lightning.bench.nystrom import AUDIO, VIDEO, Case
-from co_nystrom_lightning.reports.measure import Call, Figure, Result, checked, race
-from co_nystrom_lightning.terminal import say
+
+from ..reports.measure import Call, Case, Figure, Result, checked, race, ratio
+from ..terminal import say
+from . import layer_peers
+from .entrants import Shape, endless, in_float64
+from .nystrom import AUDIO, VIDEO
 
 
 def _encoder(shape: Shape, depth: int = 1) -> CoEncoder:
@@ -57,10 +58,10 @@ def layer(shape: Shape, peers: list[str], quick: bool) -> Result:
     us = race(calls, quick)
     floor = min(us[name] for name in us if name.startswith("floor"))
     figures = [
-        *(Figure(f"{name} / frozen", us[name] / us["frozen"]) for name in peers if name in us),
-        Figure("not frozen / frozen", us["not frozen"] / us["frozen"]),
+        *(ratio(us, name, "frozen") for name in peers if name in us),
+        ratio(us, "not frozen", "frozen"),
         Figure("frozen / floor", us["frozen"] / floor),
-        Figure("frozen / int8", us["frozen"] / us["int8"]),
+        ratio(us, "frozen", "int8"),
         Figure("int8 error", int8_error),
     ]
     return Result(error, us, figures)

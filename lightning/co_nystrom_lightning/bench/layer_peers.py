@@ -13,9 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from co_nystrom import CoEncoder
-from co_nystrom_lightning.bench.entrants import Shape, endless
-from co_nystrom_lightning.bench.peers import Step
-from co_nystrom_lightning.reports.measure import Call, checked
+
+from ..reports.measure import Call, checked
+from .entrants import Shape, endless
+from .peers import Step
 
 Layer = nn.TransformerEncoderLayer
 HAS_ONNX = all(map(find_spec, ("onnx", "onnxruntime", "onnxscript")))

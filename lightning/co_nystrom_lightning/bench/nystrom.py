@@ -1,18 +1,15 @@
 """The Nyström cases. Unless one says otherwise: one stream, fixed landmarks, `forward_step`."""
 
-from collections.abc import Callable
 from functools import partial
 
 import psutil
 import torch
-from torch import Tensor
 
 from co_nystrom import StreamingModule
-from co_nystrom_lightning.bench import peers
-from co_nystrom_lightning.bench.entrants import Shape, in_float64, ours, peer
-from co_nystrom_lightning.reports.measure import Figure, Result, checked, peak_bytes, race
 
-Case = Callable[[bool], Result]
+from ..reports.measure import Case, Figure, Result, checked, peak_bytes, race, ratio
+from . import peers
+from .entrants import Shape, in_float64, ours, peer, race_training, train
 
 
 @torch.inference_mode()
@@ -26,7 +23,7 @@ def step(shape: Shape, quick: bool) -> Result:
         "our exact window": ours(exact, clip)[0],
     }
     us = race(calls, quick)
-    figures = [Figure(f"{name} / ours", us[name] / us["ours"]) for name in us if name != "ours"]
+    figures = [ratio(us, name, "ours") for name in us if name != "ours"]
     return Result(error, us, figures)
 
 
@@ -35,7 +32,7 @@ def window_length(quick: bool) -> Result:
     shapes = {f"n = {n}": Shape(window=n) for n in (128, 8192)}
     ready = {name: ours(shape.nystrom(), shape.clip()) for name, shape in shapes.items()}
     us = race({name: call for name, (call, _) in ready.items()}, quick)
-    growth = Figure("n = 8192 / n = 128", us["n = 8192"] / us["n = 128"])
+    growth = ratio(us, "n = 8192", "n = 128")
     return Result(max(error for _, error in ready.values()), us, [growth])
 
 
@@ -45,7 +42,7 @@ def continual(quick: bool) -> Result:
     moving, error = ours(shape.nystrom(fixed=False), shape.clip())
     calls = {"continual": moving, "fixed": ours(shape.nystrom(), shape.clip())[0]}
     us = race(calls, quick, multiple=shape.window // shape.landmarks)
-    return Result(error, us, [Figure("continual / fixed", us["continual"] / us["fixed"])])
+    return Result(error, us, [ratio(us, "continual", "fixed")])
 
 
 @torch.inference_mode()
@@ -54,7 +51,7 @@ def many_streams(quick: bool) -> Result:
     clip = shape.clip(streams=64)
     nystrom, error = ours(shape.nystrom(), clip)
     us = race({"ours": nystrom, "ring": peer(peers.ring, shape.exact(), clip)}, quick)
-    return Result(error, us, [Figure("ring / ours", us["ring"] / us["ours"])])
+    return Result(error, us, [ratio(us, "ring", "ours")])
 
 
 @torch.inference_mode()
@@ -67,7 +64,7 @@ def many_steps(quick: bool) -> Result:
         "loop": lambda: [module.forward_step(token) for token in tokens],
     }
     us = race(calls, quick)
-    return Result(error, us, [Figure("loop / forward_steps", us["loop"] / us["forward_steps"])])
+    return Result(error, us, [ratio(us, "loop", "forward_steps")])
 
 
 @torch.inference_mode()
@@ -75,11 +72,7 @@ def retroactive(shape: Shape, quick: bool) -> Result:
     clip = shape.clip()
     nystrom, error = ours(shape.nystrom(output="retroactive"), clip)
     us = race({"ours": nystrom, "host": peer(peers.host, shape.exact("retroactive"), clip)}, quick)
-    return Result(error, us, [Figure("host / ours", us["host"] / us["ours"])])
-
-
-def _train(forward: Callable[[Tensor], Tensor], clip: Tensor) -> None:
-    forward(clip).square().mean().backward()
+    return Result(error, us, [ratio(us, "host", "ours")])
 
 
 def training(quick: bool) -> Result:
@@ -94,9 +87,8 @@ def training(quick: bool) -> Result:
     error = max(checked(name, module(clip), wanted[name]) for name, module in modules.items())
     banded = peers.banded(exact, steps)
     checked("banded", banded(clip), wanted["our exact window"])
-    forwards: dict[str, Callable[[Tensor], Tensor]] = {**modules, "banded": banded}
-    us = race({name: partial(_train, f, clip) for name, f in forwards.items()}, quick)
-    figures = [Figure(f"banded / {name}", us["banded"] / us[name]) for name in modules]
+    us = race_training({**modules, "banded": banded}, clip, quick)
+    figures = [ratio(us, "banded", name) for name in modules]
     return Result(error, us, figures)
 
 
@@ -107,7 +99,7 @@ def training_memory(quick: bool) -> Result:
     with torch.no_grad():
         wanted = in_float64(module, clips[1][:, :, -short:])
         error = checked("forward", module(clips[1])[:, :, -1:], wanted)
-    small, large = (peak_bytes(partial(_train, module, clip)) for clip in clips)
+    small, large = (peak_bytes(partial(train, module, clip)) for clip in clips)
     figures = [
         Figure(f"peak MB at T = {short}", small / 1e6),
         Figure(f"peak MB at T = {long}", large / 1e6),

@@ -1,6 +1,8 @@
 """What a user would run in our place. Each is exact attention with a given module's weights."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import continual as co
 import torch
@@ -57,13 +59,14 @@ def host(like: CoWindowAttention, history: Tensor) -> Step:
 
 
 def banded(like: CoWindowAttention, steps: int) -> Callable[[Tensor], Tensor]:
-    """Torch's fused attention over a whole clip, masked to the window."""
+    """`fused`, masked to the window."""
     band = torch.ones(steps, steps, dtype=torch.bool).tril().triu(1 - like.sequence_len)
     mask = torch.zeros(steps, steps).masked_fill(~band, -torch.inf)
+    return partial(fused, like, attn_mask=mask)
 
-    def forward(clip: Tensor) -> Tensor:
-        q, k, v = _heads(like, clip)
-        heads = F.scaled_dot_product_attention(q, k, v, mask)
-        return like.out_proj(heads.transpose(1, 2).flatten(2)).mT
 
-    return forward
+def fused(like: Any, clip: Tensor, **masking: Any) -> Tensor:
+    """Torch's fused attention over a whole clip, between a module's projections."""
+    q, k, v = _heads(like, clip)
+    heads = F.scaled_dot_product_attention(q, k, v, **masking)
+    return like.out_proj(heads.transpose(1, 2).flatten(2)).mT

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from co_nystrom.modules.cells import NCGRUCell
 from co_nystrom.modules.recurrent import CoCompactRecurrentBlock
-from co_nystrom_lightning.bench.entrants import in_float64, ours
-from co_nystrom_lightning.bench.peers import Step
-from co_nystrom_lightning.reports.measure import Call, Figure, Result, checked, race
+
+from ..reports.measure import Call, Case, Result, checked, race, ratio
+from .entrants import in_float64, ours, race_training
+from .peers import Step
 
 CHANNELS, HEADS, LENGTH, LAYERS = 128, 4, 35, 3
 
@@ -90,7 +91,7 @@ def step(cell: CellName, streams: int, quick: bool) -> Result:
     peers = {"torch form": _torch_form(block), "lean torch": _lean(block, streams)}
     calls = {name: _ready(name, peer, clip, wanted) for name, peer in peers.items()}
     us = race({"kernel": kernel, **calls}, quick, multiple=LENGTH)
-    figures = [Figure(f"{name} / kernel", us[name] / us["kernel"]) for name in peers]
+    figures = [ratio(us, name, "kernel") for name in peers]
     return Result(error, us, figures)
 
 
@@ -106,16 +107,12 @@ def training(quick: bool) -> Result:
     mask = nn.Transformer.generate_square_subsequent_mask(4 * LENGTH)
     models: dict[str, Callable[[Tensor], Tensor]] = dict(blocks)
     models["transformer"] = lambda x: encoder(x.mT, mask, is_causal=True)
-
-    def train(name: str) -> None:
-        models[name](clip).square().mean().backward()
-
-    us = race({name: partial(train, name) for name in models}, quick)
-    figures = [Figure(f"{name} / transformer", us[name] / us["transformer"]) for name in blocks]
+    us = race_training(models, clip, quick)
+    figures = [ratio(us, name, "transformer") for name in blocks]
     return Result(error, us, figures)
 
 
-CASES: dict[str, Callable[[bool], Result]] = {
+CASES: dict[str, Case] = {
     "compact recurrent step, GRU": partial(step, "gru", 1),
     "compact recurrent step, NC-GRU": partial(step, "ncgru", 1),
     "compact recurrent step, 32 streams": partial(step, "gru", 32),

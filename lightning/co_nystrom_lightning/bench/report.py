@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from threadpoolctl import threadpool_limits
 
-from co_nystrom_lightning.bench import abc, documents, dropins, frozen, ns, nystrom, recurrent
-from co_nystrom_lightning.errors import UsageError
-from co_nystrom_lightning.reports.measure import Figure, Result
-from co_nystrom_lightning.terminal import say
+from ..errors import UsageError
+from ..reports.measure import Figure, Result
+from ..terminal import say
+from . import abc, documents, dropins, frozen, ns, nystrom, recurrent
 
 FORMAT_VERSION = 1
 CASES = {
@@ -72,7 +72,7 @@ def run_bench(
     else:
         Console().print(_table(results))
     if plot is not None:
-        from co_nystrom_lightning.bench.documents_plot import plot_lengths
+        from .documents_plot import plot_lengths
 
         plot_lengths(results, plot)
 

@@ -3,13 +3,14 @@
 import argparse
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, Field, fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from docstring_parser import parse as parse_docstring
 from jsonargparse import ArgumentError, ArgumentParser
 
+from ..config.keys import default_of
 from ..errors import UsageError, flag, unknown
 from .entry import COMMANDS
 
@@ -66,8 +67,7 @@ class Flags:
                     self._add_field(group, field, hints[field.name], summary)
 
     def _add_field(self, group: Any, field: Field[Any], hint: Any, summary: str) -> None:
-        default = field.default if field.default_factory is MISSING else field.default_factory()
-        self._defaults[field.name] = default
+        default = self._defaults[field.name] = default_of(field)
         members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
         lists = [member for member in members if get_origin(member) is list]
         options: dict[str, Any] = {"type": members[0]}

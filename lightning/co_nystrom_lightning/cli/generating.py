@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import get_args
 
 from ..errors import UsageError
-from ..serving.pipes import discard_stdout
 from ..tasks.base import Weights
-from ..terminal import printable, say
+from ..terminal import discard_stdout, printable, say
 from .flags import Flags
 from .serving import open_model
 

@@ -7,7 +7,7 @@ import yaml
 
 from ..errors import UsageError
 from ..storage import check_version
-from ..tables.encoding import decode_text
+from ..tables.encoding import decode_file
 
 __all__ = ["read_config_file"]
 
@@ -19,7 +19,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
     `NO` into false, `1.10` into 1.1 and `010` into 8.
     """
     try:
-        root = yaml.compose(_read(path), yaml.SafeLoader)
+        root = yaml.compose(decode_file(path).replace("\xa0", " "), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{path} is not valid YAML{line}: {error.problem}") from error
@@ -43,11 +43,3 @@ def read_config_file(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} must hold `key: value` lines, with one such as `task: forecast`")
     check_version(keys.pop("format_version", 1), path)
     return keys
-
-
-def _read(path: Path) -> str:
-    try:
-        text, _ = decode_text(path.read_bytes(), advice="save it as UTF-8")
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
-    return text.replace("\xa0", " ")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import MISSING, Field, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,6 +11,10 @@ from ..storage import FORMAT_VERSION
 from .mechanisms import MECHANISMS, TRAINABLE, Mechanism
 
 __all__ = ["Memory", "RunConfig"]
+
+
+def default_of(field: Field[Any]) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()
 
 
 class Memory(NamedTuple):
@@ -98,7 +102,7 @@ class RunConfig:
         for key in keys:
             self._require(key, least <= getattr(self, key) < math.inf, f"at least {least}")
 
-    def _refuse(self, keys: Iterable[str], case: str) -> None:
+    def refuse(self, keys: Iterable[str], case: str) -> None:
         """Keys that are meant for another kind of data must keep their defaults."""
         if changed := self._changed(keys):
             raise UsageError(f"{changed[0]} does not apply to {case}")
@@ -114,10 +118,7 @@ class RunConfig:
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        return {
-            f.name: f.default if f.default_factory is MISSING else f.default_factory()
-            for f in fields(cls)
-        }
+        return {field.name: default_of(field) for field in fields(cls)}
 
     def memory(self, spec: Mapping[str, Any]) -> Memory:
         """With the sizes in the task's `spec`, which is empty until the data has been read."""

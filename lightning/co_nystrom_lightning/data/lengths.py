@@ -7,7 +7,8 @@ import numpy as np
 
 __all__ = ["ByLength"]
 
-Item, Joined = TypeVar("Item"), TypeVar("Joined")
+Item = TypeVar("Item")
+Joined = TypeVar("Joined")
 _MOST_BUCKETS = 32
 _COMPANY = 4  # Batches' worth to draw from, so that an item meets others from draw to draw.
 

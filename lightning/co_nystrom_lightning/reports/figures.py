@@ -1,15 +1,36 @@
-"""How every plot is saved."""
+"""How every plot looks, and how it is saved."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from ..storage import atomic
 from ..terminal import printable
 
-__all__ = ["save_png"]
+_STYLE: Any = {
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "date.converter": "concise",
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "text.parse_math": False,  # A column may be called "$ per $".
+}
+
+
+@contextmanager
+def drawing(path: Path, width: float, height: float, dpi: int = 120) -> Iterator[Figure]:
+    """A figure of so many inches, which the end of the block saves as a PNG."""
+    with rc_context(_STYLE):
+        yield (figure := Figure(figsize=(width, height), layout="constrained"))
+        save_png(figure, path, dpi)
 
 
 def save_png(figure: Figure, path: Path, dpi: int) -> None:

@@ -28,6 +28,13 @@ class Result:
     figures: list[Figure]
 
 
+Case = Callable[[bool], Result]  # Its argument asks for a quick run.
+
+
+def ratio(us: Mapping[str, float], above: str, below: str) -> Figure:
+    return Figure(f"{above} / {below}", us[above] / us[below])
+
+
 def checked(name: str, got: Tensor | None, wanted: Tensor) -> float:
     """The error of an output. A wrong one stops the benchmark, since its speed is of no use."""
     if got is None:

@@ -17,8 +17,7 @@ from filelock import FileLock, Timeout
 
 from ..errors import UsageError
 from ..tasks.base import Predictor
-from ..terminal import say
-from .pipes import discard_stdout
+from ..terminal import discard_stdout, say
 
 __all__ = ["Session"]
 

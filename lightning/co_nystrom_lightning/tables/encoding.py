@@ -1,6 +1,7 @@
 """From bytes to text."""
 
 import codecs
+from pathlib import Path
 from typing import Any
 
 from .errors import TableError
@@ -43,6 +44,14 @@ def decode_text(
             f"The bytes {data[error.start : error.end]!r} on line {line} are not {encoding}. "
             f"Mend the file, or {advice}."
         ) from None
+
+
+def decode_file(path: Path) -> str:
+    """For a file that `--encoding` does not apply to."""
+    try:
+        return decode_text(path.read_bytes(), advice="save it as UTF-8")[0]
+    except TableError as error:
+        raise TableError(f"{path}: {error}") from None
 
 
 def _is_doubtful(match: Any, data: bytes) -> bool:

@@ -147,11 +147,8 @@ def _likenesses(files: list[LabelledFile], contents: Mapping[Path, Any]) -> dict
     keys, kinds = {}, dict[str, set[bytes]]()
     for file in files:
         content = contents[file.path]
-        data = (
-            content.tobytes()
-            if hasattr(content, "tobytes")
-            else ascii(str(content).split()).encode()
-        )
+        is_array = hasattr(content, "tobytes")
+        data = content.tobytes() if is_array else ascii(str(content).split()).encode()
         keys[file.path] = hashlib.sha256(data).digest()
         kinds.setdefault(file.label, set()).add(keys[file.path])
     return {f.path: keys[f.path] if len(kinds[f.label]) > 1 else f.path for f in files}

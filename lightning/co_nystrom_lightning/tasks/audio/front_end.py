@@ -7,13 +7,7 @@ import torch
 from torch import Tensor
 
 from co_nystrom import StreamingModule
-from co_nystrom.extension import (
-    Array,
-    Kernel,
-    Plan,
-    view,
-    views,
-)
+from co_nystrom.extension import Array, Kernel, Plan, view, views
 from co_nystrom.functional.ring import span
 from co_nystrom.modules.base import State
 

@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import matplotlib as mpl
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 
-from ...reports.figures import save_png
+from ...reports.figures import drawing
 from .network import clip_logits
 
 __all__ = ["plot_labels"]
@@ -28,9 +26,7 @@ def plot_labels(
     path: Path,
 ) -> None:
     """Draws each row's `answers`: the logits `(classes, T)` of every test clip."""
-    style = {"axes.titlelocation": "left", "text.parse_math": False}
-    with mpl.rc_context(style):  # type: ignore[arg-type]
-        figure = Figure(figsize=(12, 5.5), layout="constrained")
+    with drawing(path, 12, 5.5) as figure:
         left, right = figure.subplots(1, 2)
         _draw_confusion(left, classes, truth, answers[deployed])
         left.set_title(f"Test clips by class, for {deployed}")
@@ -41,10 +37,7 @@ def plot_labels(
         right.set(xlabel="seconds heard", ylabel="accuracy", xlim=(0, None), ylim=(0, 1.01))
         right.set_title("Labelled from what has been heard so far")
         right.yaxis.set_major_formatter(PercentFormatter(1))
-        right.spines[["top", "right"]].set_visible(False)
-        right.grid(alpha=0.25)
-        right.legend(loc="lower right", frameon=False)
-        save_png(figure, path, dpi=120)
+        right.legend(loc="lower right")
 
 
 def _draw_confusion(
@@ -55,6 +48,7 @@ def _draw_confusion(
         counts[label, int(clip_logits(steps).argmax())] += 1
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.grid(False)
     axes.set(xlabel="predicted", ylabel="true")
     if len(classes) <= _MOST_NAMED:
         turn = 90 if max(map(len, classes)) > 2 else 0

@@ -120,11 +120,8 @@ class AudioPredictor(Predictor):
             logits = self.network.forward_step(torch.from_numpy(block))
             self._steps += 1
             time = round(self._steps * self.block / self.sample_rate, 6)
-            yield (
-                None
-                if logits is None
-                else {"time": time, **labelled(self.classes, logits.numpy()[0])}
-            )
+            answer = None if logits is None else labelled(self.classes, logits.numpy()[0])
+            yield answer and {"time": time, **answer}
         self._waiting = samples[whole:].copy()
 
     def _memory(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...errors import UsageError
@@ -44,9 +44,3 @@ class OfflinePredictor(Predictor):
 
     def exportable(self) -> Exportable:
         raise UsageError("export writes one step of a model that streams, and this one does not")
-
-    def _memory(self) -> dict[str, Any]:
-        return {}
-
-    def _recall(self, memory: Mapping[str, Any] | None) -> None:
-        pass

@@ -99,12 +99,11 @@ class Predictor(ABC):
     def exportable(self) -> Exportable:
         """What `co-nystrom export` writes."""
 
-    @abstractmethod
     def _memory(self) -> dict[str, Any]:
         """The state that is kept outside the network, as JSON values."""
+        return {}
 
-    @abstractmethod
-    def _recall(self, memory: Mapping[str, Any] | None) -> None:
+    def _recall(self, memory: Mapping[str, Any] | None) -> None:  # noqa: B027
         """Takes back what `_memory` gave. None is the start of a stream."""
 
     def _bookmark(self) -> dict[str, Any]:

@@ -6,14 +6,12 @@ from pathlib import Path
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from ...reports.figures import save_png
+from ...reports.figures import drawing
 from .recordings import Corpus, Recording
 
 __all__ = ["plot_timeline"]
 
-_STYLE = {"axes.titlelocation": "left", "text.parse_math": False}
 _MOST_FRAMES = 20_000  # Beyond these, a short event is narrower than a pixel.
 _MOST_CLASSES = 21
 _BACKGROUND, _UNLABELLED, _OTHER = "0.88", "white", "black"
@@ -36,9 +34,8 @@ def plot_timeline(
     shown = sorted(k for k in np.argsort(-seen)[:_MOST_CLASSES].tolist() if seen[k])
     colours = _colours(corpus, shown)
 
-    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
-        heights = [len(labels), len(shown)]
-        figure = Figure(figsize=(11, 1.3 + 0.3 * sum(heights)), layout="constrained")
+    heights = [len(labels), len(shown)]
+    with drawing(path, 11, 1.3 + 0.3 * sum(heights)) as figure:
         top, bottom = figure.subplots(2, sharex=True, height_ratios=heights)
         _draw_labels(top, frames, labels, colours)
         top.set_title(f"The label of each frame of {recording.name}, from the test split")
@@ -52,9 +49,9 @@ def plot_timeline(
         bottom.set(xlabel="frame", ylim=(-0.1, len(shown)))
         bottom.set_title(f"Each class's score by {deployed}, under the truth's outline")
         for axes in (top, bottom):
-            axes.spines[["top", "right", "left"]].set_visible(False)
+            axes.spines["left"].set_visible(False)
+            axes.grid(False)
             axes.tick_params(axis="y", length=0)
-        save_png(figure, path, dpi=120)
 
 
 def _colours(corpus: Corpus, shown: list[int]) -> np.ndarray:

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from ...reports.figures import save_png
+from ...reports.figures import drawing
 from ...reports.scores import Metrics
 
 __all__ = ["plot_sweep"]
@@ -20,16 +19,15 @@ _CURVES = {
 
 def plot_sweep(rows: Metrics, path: Path) -> None:
     """Draws the row `window`, and a curve through the rows `fixed m` and `continual m`."""
-    figure = Figure(figsize=(11, 4.5), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    _draw(left, rows, "validation_loss")
-    left.set_ylabel("validation loss")
-    left.set_title("To choose by. Each point is named by its landmarks", loc="left")
-    _draw(right, rows, "mAP")
-    right.set_ylabel("test mAP, %")
-    right.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}")
-    figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", frameon=False)
-    save_png(figure, path, dpi=110)
+    with drawing(path, 11, 4.5, dpi=110) as figure:
+        left, right = figure.subplots(1, 2)
+        _draw(left, rows, "validation_loss")
+        left.set_ylabel("validation loss")
+        left.set_title("To choose by. Each point is named by its landmarks")
+        _draw(right, rows, "mAP")
+        right.set_ylabel("test mAP, %")
+        right.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}")
+        figure.legend(*left.get_legend_handles_labels(), loc="outside lower center")
 
 
 def _draw(axes: Axes, rows: Metrics, score: str) -> None:
@@ -40,11 +38,7 @@ def _draw(axes: Axes, rows: Metrics, score: str) -> None:
         curve = [row for name, row in rows.items() if name.startswith(kind)]
         points = [(row["step_p50_us"], row[score]) for row in curve]
         (line,) = axes.plot(*zip(*points, strict=True), "o-", label=label)
-        style: dict[str, Any] = {
-            "textcoords": "offset points",
-            "color": line.get_color(),
-            "size": 8,
-        }
+        style: Any = {"textcoords": "offset points", "color": line.get_color(), "size": 8}
         for i, (row, point) in enumerate(zip(curve, points, strict=True)):
             place = (-4, -11 if i else 5)  # The first two points may coincide.
             axes.annotate(f"{row['landmarks']:.0f}", point, place, ha="right", **style)
@@ -53,5 +47,3 @@ def _draw(axes: Axes, rows: Metrics, score: str) -> None:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.margins(0.1)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)

@@ -3,27 +3,15 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...reports.figures import save_png
+from ...reports.figures import drawing
 from .series import Series
 
 __all__ = ["plot_forecasts"]
 
-_STYLE = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.titlelocation": "left",
-    "date.converter": "concise",
-    "grid.alpha": 0.25,
-    "legend.frameon": False,
-    "text.parse_math": False,  # A column may be called "$ per $".
-}
 _BASELINE_COLOURS = {"persistence": "0.6", "seasonal_naive": "tab:green", "linear": "tab:orange"}
 
 
@@ -32,12 +20,10 @@ def plot_forecasts(
 ) -> None:
     """Draws `forecasts`, each `(targets, horizon, origins)` on the test split."""
     colours = dict.fromkeys(forecasts, "tab:purple") | _BASELINE_COLOURS | {deployed: "tab:blue"}
-    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(11, 7), layout="constrained")
+    with drawing(path, 11, 7) as figure:
         top, bottom = figure.subplots(2, height_ratios=[3, 2])
         _draw_stretch(top, series, {k: forecasts[k] for k in ("linear", deployed)}, colours)
         _draw_errors(bottom, series, forecasts, colours)
-        save_png(figure, path, dpi=120)
 
 
 def _draw_stretch(

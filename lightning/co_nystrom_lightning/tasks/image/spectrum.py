@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import torch
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor, nn
 
 from co_nystrom.modules.diagnostics import gram_spectrum
 from co_nystrom.nn import NSAttention
 
-from ...reports.figures import save_png
+from ...reports.figures import drawing
 
 __all__ = ["Heads", "LayerSpectra", "measure_spectra", "plot_spectra"]
 
@@ -68,23 +67,20 @@ def _heads(attention: NSAttention, tokens: Tensor, iterations: int) -> Heads:
 def plot_spectra(layers: Sequence[LayerSpectra], variant: str, path: Path) -> None:
     """A panel for each layer, with a thin line for each head and a thick one for their mean."""
     rows, columns = -(-len(layers) // _COLUMNS), min(len(layers), _COLUMNS)
-    figure = Figure(figsize=(max(6, 3.2 * columns), 0.4 + 2.5 * rows), layout="constrained")
-    figure.suptitle(f"{variant}: eigenvalues of each head's Gram matrix", x=0.01, ha="left")
-    for i, (before, after) in enumerate(layers):
-        axes = figure.add_subplot(rows, columns, i + 1)
-        if torch.equal(before.shares, after.shares):
-            _draw(axes, before, "no transform", "dimgrey")
-        else:
-            _draw(axes, before, "before", "dimgrey")
-            _draw(axes, after, "after", "tab:blue")
-        axes.set(yscale="log", ylim=(_SMALLEST_SHARE, 1), xlabel="eigenvalue, largest first")
-        axes.set_ylabel("" if i % columns else "share of their sum")
-        axes.set_title(f"Layer {i + 1}", loc="left", fontsize="medium")
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
-        axes.legend(loc="upper right", frameon=False, fontsize="small", borderaxespad=0)
-    save_png(figure, path, dpi=90)
+    with drawing(path, max(6, 3.2 * columns), 0.4 + 2.5 * rows, dpi=90) as figure:
+        figure.suptitle(f"{variant}: eigenvalues of each head's Gram matrix", x=0.01, ha="left")
+        for i, (before, after) in enumerate(layers):
+            axes = figure.add_subplot(rows, columns, i + 1)
+            if torch.equal(before.shares, after.shares):
+                _draw(axes, before, "no transform", "dimgrey")
+            else:
+                _draw(axes, before, "before", "dimgrey")
+                _draw(axes, after, "after", "tab:blue")
+            axes.set(yscale="log", ylim=(_SMALLEST_SHARE, 1), xlabel="eigenvalue, largest first")
+            axes.set_ylabel("" if i % columns else "share of their sum")
+            axes.set_title(f"Layer {i + 1}", fontsize="medium")
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+            axes.legend(loc="upper right", fontsize="small", borderaxespad=0)
 
 
 def _draw(axes: Axes, heads: Heads, name: str, colour: str) -> None:

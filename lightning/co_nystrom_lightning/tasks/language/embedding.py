@@ -6,16 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from co_nystrom import StreamingModule
-from co_nystrom.extension import (
-    Array,
-    Kernel,
-    Plan,
-    add_scaled,
-    fill,
-    is_missing,
-    kernel,
-    view,
-)
+from co_nystrom.extension import Array, Kernel, Plan, add_scaled, fill, is_missing, kernel, view
 from co_nystrom.modules.base import State
 
 __all__ = ["TokenEmbedding"]

@@ -54,15 +54,12 @@ class RecallPredictor(Predictor):
 
     def _number(self, row: Mapping[str, Any], name: str) -> int:
         number, count = row.get(name), self._counts[name]
-        if (
-            isinstance(number, bool)
-            or not isinstance(number, Integral)
-            or number not in range(count)
-        ):
+        is_whole = isinstance(number, Integral) and not isinstance(number, bool)
+        if not (is_whole and number in range(count)):
             raise UsageError(
                 f"{name} must be a whole number from 0 to {count - 1}, got {number!r:.80}"
             )
-        return int(number)
+        return int(row[name])
 
     def follow(self, chunks: Iterable[bytes], report: Report) -> Iterator[Answer | None]:
         return answer_items(
@@ -80,12 +77,6 @@ class RecallPredictor(Predictor):
             "output": {"meaning": "(streams, values): each value's probability for the asked key"},
         }
         return Exportable(graph, torch.zeros(1, sum(self._counts.values())), metadata)
-
-    def _memory(self) -> dict[str, Any]:
-        return {}
-
-    def _recall(self, memory: Mapping[str, Any] | None) -> None:
-        """All the state is the network's."""
 
 
 def _parse(line: str) -> Any:

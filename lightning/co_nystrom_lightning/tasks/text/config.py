@@ -77,7 +77,7 @@ class TextConfig(AttentionConfig):
             # Training reports a missing run. A finished model has every key, and needs none.
             with suppress(UsageError):
                 self._default_to(read_start(self.start_from).keys | _FINE_TUNING)
-            self._refuse(["tokens", "vocabulary"], "--start-from, whose run has its own tokens")
+            self.refuse(["tokens", "vocabulary"], "--start-from, whose run has its own tokens")
             self._require_at_least(3, "window")
         elif self.data is None:
             self._default_to({"tokens": "spaces"})
@@ -93,9 +93,9 @@ class TextConfig(AttentionConfig):
         """Refuses the keys that belong to another kind of data."""
         own = {"ListOps": ["documents"], "a table": ["text", "target"], "class folders": ["labels"]}
         for keys in (keys for name, keys in own.items() if name != source):
-            self._refuse(keys, source)
+            self.refuse(keys, source)
         if source == "ListOps":
-            self._refuse(["encoding"], source)
+            self.refuse(["encoding"], source)
             self._require("window", self.window >= 16, "at least 16 for ListOps")
 
     @property

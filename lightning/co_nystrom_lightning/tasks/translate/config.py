@@ -81,7 +81,7 @@ class TranslateConfig(RunConfig):
         self._require("longest", self.longest in lengths, expected)
         self._require("timed_lengths", all(n in lengths for n in self.timed_lengths), expected)
         if self.translations is not None:
-            self._refuse(("source", "target", "test_set"), "a pair of files")
+            self.refuse(("source", "target", "test_set"), "a pair of files")
             # A later stage may be run from another folder.
             self.translations = str(Path(self.translations).expanduser().absolute())
 

@@ -71,10 +71,8 @@ class Decoder:
         # Each sentence has a limit of its own, so that its batch makes no difference to it.
         limits = [longest_translation(source) for source in sources]
         step = self.open(*self.network.encode(padded(sources)), max(limits))
-        said, ended = (
-            [torch.full((len(sources),), END)],
-            torch.zeros(len(sources), dtype=torch.bool),
-        )
+        said = [torch.full((len(sources),), END)]
+        ended = torch.zeros(len(sources), dtype=torch.bool)
         while len(said) <= max(limits) and not ended.all():
             said.append(step(said[-1]).argmax(1))
             ended |= said[-1] == END

@@ -78,9 +78,9 @@ class VideoConfig(PictureConfig):
         self._require_at_least(4, "frames")
         self._require_at_least(3, "scenes")
         if self.data is not None:
-            self._refuse(["scenes"], "a run with --data")
+            self.refuse(["scenes"], "a run with --data")
         else:
-            self._refuse(["labels"], "a run without --data")
+            self.refuse(["labels"], "a run without --data")
             self._require("flip", not self.flip, "off, since a mirror swaps the generated classes")
 
     @property

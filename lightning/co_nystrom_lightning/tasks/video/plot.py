@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from ...reports.figures import save_png
+from ...reports.figures import drawing
 
 __all__ = ["plot_clips"]
 
@@ -17,11 +16,10 @@ def plot_clips(clips: Sequence[np.ndarray], titles: Sequence[str], path: Path) -
     """A strip of frames for each clip `(T, size, size, 3)`."""
     count = min(len(clips[0]), _MOST_FRAMES)
     shown = np.arange(count) * len(clips[0]) // count
-    figure = Figure(figsize=(8, len(clips) * (8 / max(count, 4) + 0.3)), layout="constrained")
-    for i, (clip, title) in enumerate(zip(clips, titles, strict=True)):
-        framed = np.pad(clip[shown], [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=255)
-        axes = figure.add_subplot(len(clips), 1, i + 1)
-        axes.imshow(np.hstack(list(framed)), interpolation="nearest")
-        axes.set_title(title, loc="left", fontsize="medium", parse_math=False)
-        axes.set_axis_off()
-    save_png(figure, path, dpi=80)
+    with drawing(path, 8, len(clips) * (8 / max(count, 4) + 0.3), dpi=80) as figure:
+        for i, (clip, title) in enumerate(zip(clips, titles, strict=True)):
+            framed = np.pad(clip[shown], [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=255)
+            axes = figure.add_subplot(len(clips), 1, i + 1)
+            axes.imshow(np.hstack(list(framed)), interpolation="nearest")
+            axes.set_title(title, fontsize="medium")
+            axes.set_axis_off()

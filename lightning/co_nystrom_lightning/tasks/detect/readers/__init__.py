@@ -1,10 +1,10 @@
 """Tells the layouts of labelled streams apart, and reads each into a `Corpus`."""
 
 from collections.abc import Callable
-from dataclasses import MISSING, fields
+from dataclasses import fields
 from pathlib import Path
 
-from ....errors import UsageError, flag
+from ....errors import UsageError
 from ....tables import TableOptions
 from ..config import DetectConfig
 from ..recordings import Corpus
@@ -28,10 +28,7 @@ def read_corpus(config: DetectConfig) -> Corpus:
         UsageError: A file is missing, empty or at odds with another. The message names it.
     """
     layout, read, foreign = _recognise(config.data_path)
-    for field in fields(config):
-        default = field.default if field.default_factory is MISSING else field.default_factory()
-        if field.name in foreign and getattr(config, field.name) != default:
-            raise UsageError(f"{flag(field.name)} does not apply to {config.data}, {layout}")
+    config.refuse(foreign, f"{config.data}, {layout}")
     return read(config)
 
 

@@ -11,7 +11,7 @@ from ....data.copies import require_splits, without_copies
 from ....data.features import RowEncoder, RowFeed, screen_tables
 from ....errors import UsageError
 from ....tables import Table
-from ....tables.encoding import decode_text
+from ....tables.encoding import decode_file
 from ....tables.format import Column, TableFormat
 from ..config import DetectConfig
 from ..recordings import Corpus, Recording, hold_out
@@ -101,9 +101,7 @@ def read_hapt(config: DetectConfig) -> Corpus:
 
     kept = sorted(key for split in splits.values() for key in split)
     return Corpus(
-        train=list(map(recording, splits["train"])),
-        validation=list(map(recording, splits["validation"])),
-        test=list(map(recording, splits["test"])),
+        **{split: list(map(recording, keys)) for split, keys in splits.items()},
         classes=CLASSES,
         background=CLASSES[0],
         source={"table": RowFeed.describe(Table(training, None, [], rows, folder), encoder)},
@@ -155,10 +153,7 @@ def _truth(intervals: np.ndarray, frames: int, labels: Path, signal: Path) -> np
 def _read_numbers(path: Path, width: int) -> np.ndarray:
     if not path.is_file():
         raise UsageError(f"{path} is missing")
-    try:
-        text = decode_text(path.read_bytes(), advice="save it as UTF-8")[0].rstrip("\x1a")
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
+    text = decode_file(path).rstrip("\x1a")
     if not text.strip():
         raise UsageError(f"{path} is empty")
     try:

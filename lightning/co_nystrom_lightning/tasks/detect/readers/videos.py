@@ -97,9 +97,7 @@ def thumos_corpus(
     splits = without_copies(splits, _fingerprint, lambda video: video.name, "video", notes)
     require_splits(splits, files[0].parent, notes)
     return Corpus(
-        train=splits["train"],
-        validation=splits["validation"],
-        test=splits["test"],
+        **splits,
         classes=CLASSES,
         background=CLASSES[0],
         source={"vectors": widths},
