@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
 
-__all__ = ["UsageError", "flag", "require", "unknown"]
-
 # By a heavy dependency that only some tasks need, our extra that brings it.
 _EXTRAS = {
     "av": "video",

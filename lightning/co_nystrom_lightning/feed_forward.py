@@ -4,8 +4,6 @@ from torch import Tensor, nn
 
 from co_nystrom.deploy import Graph, Tokens, lowering_rule
 
-__all__ = ["FeedForwardStack"]
-
 
 class FeedForwardStack(nn.Module):
     """`CoEncoder`'s layers less their attention, on `(tokens, width)`. Each token stands alone."""

@@ -9,18 +9,6 @@ from typing import Any
 
 from .errors import UsageError
 
-__all__ = [
-    "CONFIG",
-    "FORMAT_VERSION",
-    "MANIFEST",
-    "atomic",
-    "check_version",
-    "digest",
-    "read_json",
-    "write_json",
-    "write_text",
-]
-
 # Raise it only for a change that older releases would misread, and keep reading the old form.
 FORMAT_VERSION = 1
 MANIFEST, CONFIG = "run.json", "config.yaml"  # The files by which a run folder is known.

@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.console import Console
 
-__all__ = ["if_slow", "printable", "say", "status"]
-
 # Control characters, line separators, marks that reverse the text, and a file name's stray bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PATIENCE = 3.0  # seconds

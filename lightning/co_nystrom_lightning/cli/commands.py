@@ -25,8 +25,6 @@ from .sources import parse_run
 if TYPE_CHECKING:
     from ..runs.pipeline import Pipeline
 
-__all__ = ["bench", "demo", "evaluate", "fit", "fix_landmarks", "inspect", "run", "sweep", "table"]
-
 
 def demo(arguments: Sequence[str]) -> None:
     flags = Flags("demo")

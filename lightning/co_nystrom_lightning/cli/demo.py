@@ -6,8 +6,6 @@ from typing import Any
 from ..errors import UsageError, require
 from ..storage import write_text
 
-__all__ = ["DEFAULT_OUT", "DEMO_KEYS", "prepare_demo"]
-
 DEFAULT_OUT = "runs/demo"
 DEMO_KEYS: dict[str, Any] = {
     "target": ["Demand"],

@@ -13,8 +13,6 @@ from ..errors import UsageError, unknown
 from ..terminal import say
 from .stopping import stopped_by_sigterm
 
-__all__ = ["COMMANDS", "main"]
-
 # Each is the function of that name in `commands`, or in its entry of `_MODULES`. It is loaded only
 # once it is chosen.
 COMMANDS = {

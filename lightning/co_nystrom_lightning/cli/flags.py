@@ -14,8 +14,6 @@ from ..config.keys import default_of
 from ..errors import UsageError, flag, unknown
 from .entry import COMMANDS
 
-__all__ = ["Flags"]
-
 
 class Flags:
     """A jsonargparse parser that reports only the keys that were given, and raises `UsageError`.

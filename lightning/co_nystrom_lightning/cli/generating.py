@@ -11,8 +11,6 @@ from ..terminal import discard_stdout, printable, say
 from .flags import Flags
 from .serving import open_model
 
-__all__ = ["generate"]
-
 
 def generate(arguments: Sequence[str]) -> None:
     flags = Flags("generate", "DIR")

@@ -11,8 +11,6 @@ from ..tasks.base import OfflinePredictor, Predictor, Weights
 from ..terminal import printable, say
 from .flags import Flags
 
-__all__ = ["export", "open_model", "stream"]
-
 _SAVE_EVERY = "The time between two saves of the state. 0 saves after each row."
 
 

@@ -12,8 +12,6 @@ from ..runs.folder import RunFolder
 from ..tasks import find_task, installed_tasks
 from .flags import Flags
 
-__all__ = ["parse_run"]
-
 _SOURCE = "TASK|TASK/RECIPE|CONFIG.yaml|DIR"
 
 

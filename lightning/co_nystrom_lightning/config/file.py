@@ -9,8 +9,6 @@ from ..errors import UsageError
 from ..storage import check_version
 from ..tables.encoding import decode_file
 
-__all__ = ["read_config_file"]
-
 
 def read_config_file(path: Path) -> dict[str, Any]:
     """The keys of a config file, without its version. A file that gives none has version 1.

@@ -10,8 +10,6 @@ from ..errors import UsageError, flag, unknown
 from ..storage import FORMAT_VERSION
 from .mechanisms import MECHANISMS, TRAINABLE, Mechanism
 
-__all__ = ["Memory", "RunConfig"]
-
 
 def default_of(field: Field[Any]) -> Any:
     return field.default if field.default_factory is MISSING else field.default_factory()

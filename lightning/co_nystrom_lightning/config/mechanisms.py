@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 
     from co_nystrom.modules.attention import StreamingAttention
 
-__all__ = ["FIXED", "MECHANISMS", "TRAINABLE", "Mechanism", "ModelKeys", "crt", "encoder"]
-
 FIXED = "fixed"
 TRAINABLE = "trainable"
 

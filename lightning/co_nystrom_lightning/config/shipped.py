@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-__all__ = ["shipped_recipes"]
-
 
 def shipped_recipes() -> dict[str, Path]:
     """Each config file, by a name such as `forecast/etth1`."""

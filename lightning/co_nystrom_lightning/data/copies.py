@@ -6,8 +6,6 @@ from typing import TypeVar
 from ..errors import UsageError
 from ..tables.errors import count
 
-__all__ = ["require_splits", "without_copies"]
-
 Item = TypeVar("Item")
 
 

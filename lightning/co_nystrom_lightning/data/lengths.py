@@ -5,8 +5,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-__all__ = ["ByLength"]
-
 Item = TypeVar("Item")
 Joined = TypeVar("Joined")
 _MOST_BUCKETS = 32

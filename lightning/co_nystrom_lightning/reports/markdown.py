@@ -8,8 +8,6 @@ from ..errors import UsageError
 from ..storage import write_text
 from ..terminal import printable
 
-__all__ = ["escaped", "replace_table"]
-
 
 def escaped(text: str) -> str:
     r"""As Markdown that shows just this text, even in a table's cell.

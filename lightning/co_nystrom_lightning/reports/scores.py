@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from rich import box
 from rich.table import Table
 
-__all__ = ["Metrics", "metrics_table", "score_names"]
-
 Metrics = dict[str, dict[str, float]]
 
 # The pipeline's own metrics that it shows: the heading, the factor to that unit, and the format.

@@ -16,8 +16,6 @@ from ..errors import UsageError
 from ..storage import atomic
 from .folder import RunFolder
 
-__all__ = ["Claim"]
-
 
 class Claim:
     """Makes a folder one run's, and keeps other processes out until `release` or this one's end.

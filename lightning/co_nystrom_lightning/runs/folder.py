@@ -25,8 +25,6 @@ from ..storage import (
 from ..tasks import TaskError, find_task
 from ..terminal import say
 
-__all__ = ["RunFolder"]
-
 
 @dataclass(frozen=True)
 class RunFolder:

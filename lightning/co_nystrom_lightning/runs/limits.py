@@ -9,8 +9,6 @@ from ..config import RunConfig
 from ..errors import UsageError, flag
 from .folder import RunFolder
 
-__all__ = ["MOST", "check_limits", "is_new"]
-
 # By the largest value, its keys in any task.
 _KEYS = {
     64: "devices",

@@ -14,8 +14,6 @@ from ..storage import MANIFEST
 from ..tasks import TASKS, find_task
 from .folder import RunFolder
 
-__all__ = ["plot_results", "results_table"]
-
 # Keys that choose a row or a repeat of it. Any other that differs goes into the row's label.
 _UNLABELLED = {"task", "model", "seed", "trainable_landmarks", "accelerator"}
 

@@ -6,8 +6,6 @@ from typing import get_args
 from ..errors import unknown
 from ..tasks.base import Predictor, Weights
 
-__all__ = ["load"]
-
 
 def load(
     path: str | os.PathLike[str], variant: str | None = None, *, weights: Weights = "float32"

@@ -19,8 +19,6 @@ from ..errors import UsageError
 from ..tasks.base import Predictor
 from ..terminal import discard_stdout, say
 
-__all__ = ["Session"]
-
 _CHUNK = 16_384
 _PATIENCE = 0.1  # Seconds for which a silent input keeps a signal or a save waiting.
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

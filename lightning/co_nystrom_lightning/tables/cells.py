@@ -8,17 +8,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-__all__ = [
-    "Cells",
-    "NumberReader",
-    "TextReader",
-    "is_missing",
-    "is_number",
-    "parse_number",
-    "parse_numbers",
-    "parse_texts",
-]
-
 Cells = Mapping[str, Sequence[str]]
 """The stripped cells of each column, by name."""
 

@@ -12,8 +12,6 @@ from .format import TimeFormat
 from .strays import find_strays
 from .times import zone_offsets
 
-__all__ = ["named_zone", "settle_clock"]
-
 # One zone for each common rule. Only the moments of change matter, not the offset itself.
 _ZONES = (
     "Europe/Berlin",

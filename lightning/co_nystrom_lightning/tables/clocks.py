@@ -7,8 +7,6 @@ from .cells import parse_number
 from .dates import DAY, HOUR, SECOND, day_start, full_year, month_number, parse_clock, parse_date
 from .format import TimeFormat
 
-__all__ = ["DASHED_END", "WEEKS", "read_clock"]
-
 WEEKS = {"ISO": (0, 4), "CDC": (6, 4), "%W": (0, 7), "%U": (6, 7)}
 """The day on which a week starts, with 0 for Monday, and the day of January that is in week 1."""
 

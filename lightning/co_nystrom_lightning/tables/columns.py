@@ -13,16 +13,6 @@ from .errors import TableError, count, quote
 from .format import Kind
 from .names import fold
 
-__all__ = [
-    "find_decimals",
-    "find_kind",
-    "is_row_number",
-    "mostly",
-    "note_sentinels",
-    "refuse_mixed_units",
-    "spread",
-]
-
 _ROW_NUMBER_NAME = re.compile(
     r"(no|nr|num|#|id|idx|index|time|step|row|rownames|record"
     r"|row[ _]?(id|no|num|number)|unnamed: \d+)\.?"

@@ -12,8 +12,6 @@ from .options import TableOptions
 from .time_names import hints_at_time, is_end, is_time_name, named_part
 from .unread_times import is_digits_of_time
 
-__all__ = ["count_format", "counts_since_1970"]
-
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _SCALES = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 

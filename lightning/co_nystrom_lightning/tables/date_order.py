@@ -14,8 +14,6 @@ from .errors import TableError
 from .format import TimeFormat
 from .times import read_clocks
 
-__all__ = ["ORDER_NAMES", "find_date_order", "find_pivot"]
-
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 

@@ -4,19 +4,6 @@ import datetime
 import re
 from functools import lru_cache
 
-__all__ = [
-    "DAY",
-    "HOUR",
-    "SECOND",
-    "day_start",
-    "full_year",
-    "is_date",
-    "month_number",
-    "parse_clock",
-    "parse_date",
-    "to_datetime",
-]
-
 SECOND = 1_000_000
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR

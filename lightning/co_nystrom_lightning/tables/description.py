@@ -11,8 +11,6 @@ from .errors import count
 from .format import TimeFormat
 from .table import Table
 
-__all__ = ["describe"]
-
 _DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", " ": "space"}
 
 

@@ -6,8 +6,6 @@ from typing import Any
 
 from .errors import TableError
 
-__all__ = ["decode_text"]
-
 _KNOWN = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
 _MESS = 3  # The usual 0.2 refuses a short header of units. UTF-16 read as UTF-8 scores about 4.
 

@@ -4,8 +4,6 @@ from collections.abc import Collection
 
 from ..errors import UsageError
 
-__all__ = ["TableError", "count", "name_lines", "quote"]
-
 
 class TableError(UsageError):
     """A table cannot be read. The message names the place, the cause and the flag to use."""

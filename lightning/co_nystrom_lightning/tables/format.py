@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 from .errors import TableError
 
-__all__ = ["Column", "Kind", "TableFormat", "TimeFormat"]
-
 Kind = Literal["number", "text", "time", "second time", "row number", "empty"]
 
 _VERSION = 1

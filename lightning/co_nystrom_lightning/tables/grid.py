@@ -8,8 +8,6 @@ from pandas.tseries.frequencies import to_offset
 
 from .dates import DAY, HOUR, SECOND
 
-__all__ = ["Grid", "find_grid", "given_grid", "name_step"]
-
 _MONTH = 365.2425 * DAY / 12
 _UNITS = {"D": DAY, "h": HOUR, "min": 60 * SECOND, "s": SECOND, "ms": 1000, "us": 1}
 

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from .names import words
 from .time_names import hints_at_time, named_part
 
-__all__ = ["is_calendar_name", "is_category", "is_key_name"]
-
 
 def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())

@@ -10,8 +10,6 @@ from .errors import TableError, count, name_lines
 from .names import unique_names
 from .text import Record
 
-__all__ = ["Layout", "find_layout", "is_blank", "is_units"]
-
 _SAMPLE_ROWS = 200
 _UNIT = re.compile(
     r"[(\[].*[)\]]|.*[°%/²³µ].*|[kmgh]?(wh?|v|a|pa|hz|g|m|s|l|bar)|[-cfk]|deg ?[cft]?|min|h"

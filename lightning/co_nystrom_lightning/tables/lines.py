@@ -8,8 +8,6 @@ from itertools import chain
 from .format import TableFormat
 from .text import Record, split_cells
 
-__all__ = ["LONGEST_LINE", "Input", "live_lines", "live_records"]
-
 LONGEST_LINE = 1_000_000  # In bytes; for UTF-16 and UTF-32, in characters.
 _MOST_LINES_PER_ROW = 100
 _LINE_END = re.compile(r"\r\n|\r|\n")

@@ -13,8 +13,6 @@ from .names import fold, unique_names
 from .rows import Row, RowParser, match_header
 from .text import Record
 
-__all__ = ["Unended", "live_rows"]
-
 _SPARE_TITLES = 20  # Lines above the header, beyond those that the training file had.
 
 

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from .errors import TableError
 from .options import as_list
 
-__all__ = ["find_column", "find_columns", "fold", "unique_names", "words"]
-
 
 def fold(name: str) -> str:
     """A name without its case, spacing and Unicode variants."""

@@ -9,8 +9,6 @@ from .errors import TableError
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["TableOptions", "as_list", "is_none"]
-
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 _CHOICES = {
     "date_order": ("dmy", "mdy", "ymd"),

@@ -18,8 +18,6 @@ from .format import TimeFormat
 from .key_names import is_key_name
 from .time_names import hints_at_date, hints_at_time, named_part
 
-__all__ = ["coded_format", "distinct_times", "fit", "parts_format", "with_calendar"]
-
 _CODE = re.compile(
     r"(1[5-9]|2[01])\d\d[-/_.,:– \dwek]*|([wekc]+[-. ]?\d\d?\W+|\d\d?\.)(19|20)\d\d", re.IGNORECASE
 )

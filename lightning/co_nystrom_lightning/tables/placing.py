@@ -7,8 +7,6 @@ from .errors import TableError, count, name_lines
 from .grid import Grid, find_grid, given_grid, name_step
 from .strays import find_strays
 
-__all__ = ["place_rows"]
-
 _MOST_SLOTS_PER_ROW = 20
 _MOST_SLOTS_ON_REQUEST = 5_000_000
 

@@ -39,8 +39,6 @@ from .unread_times import (
     refuse_unread_time,
 )
 
-__all__ = ["read_table"]
-
 
 def read_table(
     path: str | os.PathLike[str], options: TableOptions | None = None, *, labels: str | None = None

@@ -16,8 +16,6 @@ from .format import Column, TableFormat
 from .names import find_column, unique_names
 from .times import parse_time
 
-__all__ = ["Row", "RowParser", "match_header", "parse_values", "to_columns"]
-
 
 class Row(NamedTuple):
     """One row as it came, on no grid.

@@ -13,8 +13,6 @@ from .format import TimeFormat
 from .periods import coded_format, distinct_times
 from .time_names import is_end, is_time_name
 
-__all__ = ["second_times"]
-
 
 def second_times(cells: Cells, time: TimeFormat, decimals: Mapping[str, str]) -> list[str]:
     """The other columns that hold the end of the time's interval, or the time in another form."""

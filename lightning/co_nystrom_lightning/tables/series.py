@@ -16,8 +16,6 @@ from .errors import TableError, quote
 from .key_names import is_calendar_name, is_category, is_key_name
 from .names import words
 
-__all__ = ["refuse_several_series"]
-
 _MOST_KEYS = 50  # Of the likeliest columns, so that a wide table of counts is read quickly.
 _CALENDAR_CYCLES = (7, 12, 24, 48, 96, 144, 168, 288)
 

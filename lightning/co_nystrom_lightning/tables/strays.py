@@ -3,8 +3,6 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-__all__ = ["find_strays"]
-
 
 def find_strays(ticks: np.ndarray) -> np.ndarray:
     """A mask of the wrong times, given all times in the order that they were recorded."""

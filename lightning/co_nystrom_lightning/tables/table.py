@@ -9,8 +9,6 @@ from .errors import TableError
 from .format import TableFormat
 from .names import find_column, fold
 
-__all__ = ["Table"]
-
 
 @dataclass(eq=False)
 class Table:

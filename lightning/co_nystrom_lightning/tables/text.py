@@ -13,8 +13,6 @@ from .dates import is_date
 from .encoding import decode_text
 from .errors import TableError, name_lines
 
-__all__ = ["Record", "decode", "find_delimiter", "split_cells", "split_records", "split_texts"]
-
 _BINARY = {
     "an Excel workbook or a zip archive": (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"),
     "compressed": (b"\x1f\x8b", b"\xfd7zXZ", b"BZh91AY"),

@@ -19,8 +19,6 @@ from .periods import coded_format, distinct_times, fit, parts_format
 from .time_names import hints_at_hour, is_end, is_start, is_time_name, named_part
 from .unread_times import lacks_years
 
-__all__ = ["find_time_format"]
-
 
 def find_time_format(
     cells: Cells,

@@ -4,17 +4,6 @@ import re
 
 from .names import fold, words
 
-__all__ = [
-    "counts_time",
-    "hints_at_date",
-    "hints_at_hour",
-    "hints_at_time",
-    "is_end",
-    "is_start",
-    "is_time_name",
-    "named_part",
-]
-
 _TIME_NAME = re.compile(
     r"(.*[ _.])?(date|time|date_?time|time_?stamp|epoch|unix(time)?|datum|zeit|uhrzeit|fecha|hora)"
     r"([ _.(\[].*)?|t|ts|ds|dt|utc"

@@ -12,8 +12,6 @@ from .clocks import read_clock
 from .dates import DAY, SECOND, to_datetime
 from .format import TimeFormat
 
-__all__ = ["parse_time", "parse_times", "read_clocks", "zone_offsets"]
-
 
 def read_clocks(
     cells: Cells, time: TimeFormat, decimals: Mapping[str, str]

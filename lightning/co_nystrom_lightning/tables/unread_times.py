@@ -12,15 +12,6 @@ from .errors import TableError, quote
 from .format import TimeFormat
 from .time_names import hints_at_date, hints_at_time, is_time_name, named_part
 
-__all__ = [
-    "is_digits_of_time",
-    "lacks_years",
-    "looks_like_time",
-    "refuse_fiscal_years",
-    "refuse_mixed_periods",
-    "refuse_unread_time",
-]
-
 _YEAR = re.compile(r"(?<![\d.])(19|20)\d\d(\d{4})?(?!\d)")
 _DAY_OR_CLOCK = re.compile(
     r"\d:\d\d|^\d\d?[-/.]\d\d?([-/.]\d\d)?\.?(\s|$)|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec",

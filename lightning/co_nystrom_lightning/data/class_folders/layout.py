@@ -10,8 +10,6 @@ from typing import Literal, NamedTuple
 from ...errors import UsageError
 from ...storage import CONFIG, MANIFEST
 
-__all__ = ["LabelSource", "LabelledFile", "Listing", "Split", "find_files"]
-
 Split = Literal["train", "validation", "test"]
 LabelSource = Literal["auto", "folders", "names"]
 

@@ -14,8 +14,6 @@ from ...storage import digest
 from ..copies import without_copies
 from .layout import LabelledFile, Listing, Split
 
-__all__ = ["Example", "Splits", "check_shares", "read_splits"]
-
 Content = TypeVar("Content")
 _SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 _SHARES = (0.8, 0.1, 0.1)

@@ -3,8 +3,6 @@
 import numpy as np
 import pandas as pd
 
-__all__ = ["A_MONDAY", "CYCLES", "HARMONICS", "calendar_features", "usable_cycles"]
-
 CYCLES = {
     "day": pd.Timedelta(days=1),
     "week": pd.Timedelta(days=7),

@@ -10,8 +10,6 @@ import numpy as np
 
 from .fence import Fence, is_constant
 
-__all__ = ["LIMIT", "Column"]
-
 # In standard deviations. A wilder value would overflow float32 inside the network.
 LIMIT = 1e4
 _LEAST_LIMIT = 10.0

@@ -10,8 +10,6 @@ from .calendar import CYCLES, HARMONICS, calendar_features, usable_cycles
 from .columns import LIMIT, Column
 from .fence import Fence
 
-__all__ = ["RowEncoder"]
-
 
 class RowEncoder:
     """Makes one token of each row, from that row and earlier ones only.

@@ -17,8 +17,6 @@ from .mappings import MappingReader
 from .screen import Screen
 from .timeline import Timeline
 
-__all__ = ["LONGEST_GAP", "RowFeed"]
-
 # In steps. Filling a longer gap would stall the stream.
 LONGEST_GAP = 10_000
 

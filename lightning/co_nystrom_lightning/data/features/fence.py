@@ -13,8 +13,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-__all__ = ["MARKERS", "OVERFLOW", "PATIENCE", "Fence", "is_constant"]
-
 PATIENCE = 5
 _NINES = [float("9" * n + tail) for n in range(3, 9) for tail in ("", ".9", ".99", ".999")]
 _INTEGER_ENDS = [2**15 - 1, -(2**15), 1 - 2**15, 2**16 - 1, 2**31 - 1, -(2**31), 2**32 - 1]

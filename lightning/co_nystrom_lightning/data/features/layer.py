@@ -12,8 +12,6 @@ from .calendar import A_MONDAY, HARMONICS
 from .feed import RowFeed
 from .fence import MARKERS, OVERFLOW, PATIENCE
 
-__all__ = ["RowLayer"]
-
 State = tuple[Tensor, ...]
 
 _ORIGIN = float(A_MONDAY.astype("datetime64[s]").astype(np.int64))

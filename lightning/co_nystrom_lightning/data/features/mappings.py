@@ -18,8 +18,6 @@ from ...tables.format import Column, TableFormat
 from ...tables.names import fold
 from ...tables.rows import Row, RowParser, match_header
 
-__all__ = ["MappingReader"]
-
 _INFINITY = re.compile(r"\s*[-+]?inf(inity)?\s*", re.IGNORECASE)
 
 

@@ -14,8 +14,6 @@ from ...tables.names import fold
 from .columns import Column
 from .fence import PATIENCE, Fence
 
-__all__ = ["Screen", "screen_tables"]
-
 
 class _Watch:
     """One column of one stream: its fence so far, and how many far readings have just come."""

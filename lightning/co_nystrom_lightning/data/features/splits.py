@@ -5,8 +5,6 @@ from typing import NamedTuple, Self
 
 from ...errors import UsageError
 
-__all__ = ["Splits"]
-
 
 class Splits(NamedTuple):
     """Three consecutive ranges of rows."""

@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-__all__ = ["Timeline"]
-
 _MICROSECOND = pd.Timedelta(microseconds=1)
 
 

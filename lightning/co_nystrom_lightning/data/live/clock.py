@@ -16,8 +16,6 @@ from ...tables.rows import Row
 from ..features import RowFeed
 from . import Answer, Report
 
-__all__ = ["AGREEING", "SHORT_GAP", "Clock", "Model"]
-
 AGREEING = 3
 SHORT_GAP = 100  # In steps. Rows agree if they are in order, and no further apart than this.
 _MOST_WAITING = 10

@@ -20,8 +20,6 @@ from ...tables.rows import Row
 from ..features import RowFeed
 from .clock import AGREEING
 
-__all__ = ["Consumed"]
-
 _REMEMBERED = 10_000
 _PAUSE = 1.0  # seconds
 _LONG_AGO = -(2**62)

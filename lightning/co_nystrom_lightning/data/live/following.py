@@ -17,8 +17,6 @@ from .clock import Clock, Model
 from .consumed import Consumed
 from .offsets import as_in_training
 
-__all__ = ["Follower", "listed"]
-
 _WAITS = "the row is left out, unless the next rows agree with it"
 
 

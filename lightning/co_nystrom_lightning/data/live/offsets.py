@@ -10,8 +10,6 @@ from ...tables.rows import Row
 from ...tables.times import parse_time
 from ..features import RowFeed
 
-__all__ = ["as_in_training", "shown_time"]
-
 
 def as_in_training(row: Row, time: TimeFormat, after: int | None) -> tuple[Row, str | None]:
     """A row on the training table's clock, and what had to be assumed to put it there.

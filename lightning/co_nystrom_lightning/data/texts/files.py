@@ -12,8 +12,6 @@ from pathlib import Path
 from ...errors import UsageError
 from ...tables.encoding import decode_text
 
-__all__ = ["EncodingError", "read_lines", "read_text"]
-
 _UNPACKERS: dict[bytes, Callable[[bytes], bytes]] = {
     b"\x1f\x8b": gzip.decompress,
     b"\xfd7zXZ": lzma.decompress,

@@ -9,15 +9,6 @@ from typing import TypeVar
 from ...errors import UsageError
 from .files import read_text
 
-__all__ = [
-    "SPLITS",
-    "cut_splits",
-    "find_splits",
-    "named_splits",
-    "read_split_texts",
-    "refuse_shares",
-]
-
 Token = TypeVar("Token")
 _MARKS = {
     "train": {"train", "training"},

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from ...errors import UsageError, require
 
-__all__ = ["Tokenizer", "learn_bytes"]
-
 
 class Tokenizer:
     """Text to numbers and back, with no token added or cut off.

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-__all__ = ["UNKNOWN", "Vocabulary"]
-
 UNKNOWN = "<unk>"
 
 

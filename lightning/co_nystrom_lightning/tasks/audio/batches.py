@@ -10,8 +10,6 @@ from ...data.class_folders import Example
 from ..base import Batch
 from .config import AudioConfig
 
-__all__ = ["Batches", "Clip"]
-
 Clip = Example[np.ndarray]
 
 _CROP_WINDOWS = 2

@@ -15,8 +15,6 @@ from ...data.class_folders import LabelSource, check_shares
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["AudioConfig"]
-
 
 def _retroactive(config: RunConfig) -> nn.Module:
     from co_nystrom import CoNystromAttention

@@ -16,8 +16,6 @@ from ...data.class_folders import LabelSource, Listing, find_files
 from ...errors import UsageError
 from .pcm import check_clip, check_floats
 
-__all__ = ["commonest_rate", "find_audio", "read_audio"]
-
 _READ = ".wav .wave .bwf .rf64 .w64 .flac .ogg .oga .opus .mp3 .aif .aiff .aifc .au .snd .caf .sph"
 _READ_RARELY = ".nist .voc .avr .htk .svx .8svx .paf .pvf .sd2 .sds .sf .ircam .wve .xi"
 _UNSUPPORTED = ".m4a .aac .wma .amr .webm"  # Listed, so that they are named and not overlooked.

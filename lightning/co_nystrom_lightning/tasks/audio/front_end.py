@@ -13,8 +13,6 @@ from co_nystrom.modules.base import State
 
 from .mel_kernel import fft_tables, log_mel_steps
 
-__all__ = ["LogMel"]
-
 _QUIETEST = -28.0  # 120 dB under full scale
 _RANGE = 18.4  # 80 dB
 _LOUDEST_SAMPLE = 1e12

@@ -4,8 +4,6 @@ import numpy as np
 
 from co_nystrom.extension import Array, Arrays, copy, fill, is_missing, kernel, piece
 
-__all__ = ["fft_tables", "log_mel_steps"]
-
 
 def fft_tables(size: int) -> Arrays:
     """For a power of two: bit-reversed places, cosines, sines, and room for two parts."""

@@ -10,8 +10,6 @@ from ...errors import UsageError
 from .config import AudioConfig
 from .front_end import LogMel
 
-__all__ = ["build_front_end", "build_network", "clip_logits", "whole_clip"]
-
 
 def build_front_end(config: AudioConfig, rate: int) -> LogMel:
     frame, hop = (round(ms * rate / 1000) for ms in (config.frame_ms, config.hop_ms))

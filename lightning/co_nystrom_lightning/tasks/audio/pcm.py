@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike
 from ...errors import UsageError
 from ..base import Report
 
-__all__ = ["as_samples", "check_clip", "check_floats", "read_pcm"]
-
 _SIGNATURES = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"FORM", b".snd", b"caff")
 _MP3_TAGS = (b"ID3\x02", b"ID3\x03", b"ID3\x04")
 _HEADROOM = 16  # A float may pass full scale, and 24 dB above it is more than a recorder gives.

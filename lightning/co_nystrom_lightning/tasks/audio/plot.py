@@ -12,8 +12,6 @@ from torch import Tensor
 from ...reports.figures import drawing
 from .network import clip_logits
 
-__all__ = ["plot_labels"]
-
 _MOST_NAMED = 25
 
 

@@ -20,8 +20,6 @@ from .config import AudioConfig
 from .network import build_front_end, build_network, clip_logits, whole_clip
 from .pcm import as_samples, check_clip, read_pcm
 
-__all__ = ["AudioPredictor"]
-
 
 class AudioPredictor(Predictor):
     """Answers each block of samples with `{"time": seconds, "label": ..., "scores": {...}}`.

@@ -6,8 +6,6 @@ import numpy as np
 
 from .predictor import Answer
 
-__all__ = ["labelled"]
-
 
 def labelled(classes: Sequence[str], logits: np.ndarray) -> Answer:
     """The likeliest class, and each one's probability.

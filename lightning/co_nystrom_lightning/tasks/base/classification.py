@@ -10,8 +10,6 @@ from torch import Tensor, nn
 
 from .task import Batch, OfflineTask
 
-__all__ = ["ClassificationTask", "accuracy"]
-
 
 def accuracy(logits: Tensor, truth: Tensor) -> float:
     """The exact share of right labels. Torchmetrics' float32 would put 285 of 300 below 0.95.

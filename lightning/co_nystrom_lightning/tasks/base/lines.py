@@ -7,8 +7,6 @@ from ...errors import UsageError
 from ...tables.lines import LONGEST_LINE, Input, live_lines
 from .predictor import Answer, Predictor, Report
 
-__all__ = ["answer_items", "answer_lines"]
-
 _Step = Callable[[str], Answer]
 
 

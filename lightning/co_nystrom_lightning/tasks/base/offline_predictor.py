@@ -8,8 +8,6 @@ from typing import Any
 from ...errors import UsageError
 from .predictor import Answer, Exportable, Predictor, Report, Weights
 
-__all__ = ["OfflinePredictor"]
-
 _NO_STATE = "this model answers each input by itself, so it has no state to keep"
 
 

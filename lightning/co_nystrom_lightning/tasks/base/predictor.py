@@ -19,8 +19,6 @@ from ...storage import FORMAT_VERSION, check_version
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-__all__ = ["Answer", "Exportable", "Predictor", "Report", "Weights"]
-
 Weights = Literal["float32", "int8"]
 
 # Not an attribute, which would keep a predictor from being copied.

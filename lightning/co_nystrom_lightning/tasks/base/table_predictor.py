@@ -20,8 +20,6 @@ from ...data.live.offsets import shown_time
 from ...tables.rows import Row
 from .predictor import Answer, Exportable, Predictor, Report
 
-__all__ = ["TablePredictor"]
-
 
 class TablePredictor(Predictor):
     """Answers each row of a table. A subclass builds `network`, and says what its output means.

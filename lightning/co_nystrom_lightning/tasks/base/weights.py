@@ -8,8 +8,6 @@ from torch import nn
 from ...errors import UsageError
 from ...storage import check_version
 
-__all__ = ["load_weights"]
-
 
 def load_weights(network: nn.Module, path: Path, prefix: str = "") -> None:
     """Gives a network the weights of a variant's file, or those whose names have a prefix."""

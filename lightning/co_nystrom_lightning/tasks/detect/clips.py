@@ -16,8 +16,6 @@ from torch import Tensor
 
 from .recordings import Recording
 
-__all__ = ["Clip"]
-
 
 @dataclass(frozen=True)
 class Clip:

@@ -11,8 +11,6 @@ from co_nystrom import CoCausalConv
 from ...data.features import RowEncoder
 from .config import DetectConfig
 
-__all__ = ["build_network", "frame_size"]
-
 
 def frame_size(spec: Mapping[str, Any]) -> int:
     """Channels of one frame."""

@@ -10,8 +10,6 @@ from matplotlib.axes import Axes
 from ...reports.figures import drawing
 from .recordings import Corpus, Recording
 
-__all__ = ["plot_timeline"]
-
 _MOST_FRAMES = 20_000  # Beyond these, a short event is narrower than a pixel.
 _MOST_CLASSES = 21
 _BACKGROUND, _UNLABELLED, _OTHER = "0.88", "white", "black"

@@ -20,8 +20,6 @@ from .network import build_network, frame_size
 from .striding import Striding
 from .vectors import parse_line, read_frame
 
-__all__ = ["DetectPredictor", "RowDetector", "VectorDetector"]
-
 
 def DetectPredictor(config: DetectConfig, spec: Mapping[str, Any]) -> Predictor:
     """The predictor for the kind of input that the run learnt from."""

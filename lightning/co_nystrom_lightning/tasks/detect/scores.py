@@ -9,8 +9,6 @@ from torchmetrics.functional.classification import binary_average_precision
 
 from .recordings import Corpus, Recording
 
-__all__ = ["Scorer", "frame_probabilities"]
-
 
 def frame_probabilities(recording: Recording, answer: Tensor, stride: int) -> np.ndarray:
     """From an episode's logits `(classes, tokens)` to `(scored frames, classes)`."""

@@ -15,8 +15,6 @@ from torch import Tensor, nn
 from co_nystrom.functional.ring import span, take
 from co_nystrom.modules.base import State, StreamingModule
 
-__all__ = ["Striding"]
-
 
 class Striding:
     """One stream's frames since its last token, and the logits that hold until its next."""

@@ -9,8 +9,6 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from ...reports.figures import drawing
 from ...reports.scores import Metrics
 
-__all__ = ["plot_sweep"]
-
 _CURVES = {
     "fixed": "fixed: k-means, then fine-tuning",
     "continual": "continual: the exact model's weights, as they are",

@@ -8,8 +8,6 @@ import numpy as np
 
 from ...errors import UsageError
 
-__all__ = ["parse_line", "read_frame"]
-
 
 def read_frame(frame: Any, widths: Mapping[str, int]) -> np.ndarray:
     """One frame in float32, from a vector of each kind or from all its numbers in that order.

@@ -4,8 +4,6 @@ import numpy as np
 
 from .series import Series
 
-__all__ = ["persistence", "seasonal_naive"]
-
 _LONGEST_SEARCHED_SEASON = 1024
 
 

@@ -8,8 +8,6 @@ from typing import Any
 from ...config import Memory, RunConfig
 from ...tables import TableOptions
 
-__all__ = ["ForecastConfig"]
-
 
 @dataclass(kw_only=True)
 class ForecastConfig(TableOptions, RunConfig):

@@ -7,8 +7,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from .series import Series
 
-__all__ = ["Design", "Moments", "related_channels"]
-
 _MOST_EXAMPLES = 30_000
 # Of the token's channels: how many all targets may read together, and how many each always may.
 _MOST_CHANNELS, _LEAST_CHANNELS = 1024, 64

@@ -16,8 +16,6 @@ from torch import Tensor, nn
 from ...data.features import Column
 from ...data.features.columns import LIMIT
 
-__all__ = ["Levels"]
-
 _RATE = 0.01
 
 

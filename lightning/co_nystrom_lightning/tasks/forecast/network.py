@@ -21,8 +21,6 @@ from ...data.features import RowEncoder
 from .config import ForecastConfig
 from .shared_conv import SharedConv
 
-__all__ = ["build_network", "centring", "linear_forecast"]
-
 
 def build_network(config: ForecastConfig, spec: Mapping[str, Any]) -> nn.Module:
     """Tokens `(B, size, T)` to forecasts `(B, targets·horizon, T)`, target by target.

@@ -10,8 +10,6 @@ from matplotlib.ticker import MaxNLocator
 from ...reports.figures import drawing
 from .series import Series
 
-__all__ = ["plot_forecasts"]
-
 _BASELINE_COLOURS = {"persistence": "0.6", "seasonal_naive": "tab:green", "linear": "tab:orange"}
 
 

@@ -14,8 +14,6 @@ from .config import ForecastConfig
 from .levels import Levels
 from .network import build_network
 
-__all__ = ["ForecastPredictor"]
-
 
 class ForecastPredictor(TablePredictor):
     """Answers each row with `{"time": ..., "forecast": {column: [...]}}`, in the column's units."""

@@ -19,8 +19,6 @@ from scipy.linalg import cho_factor, cho_solve
 from .designs import Design, Moments, related_channels
 from .series import Series
 
-__all__ = ["Fit", "candidates", "fit_lookback", "ridge"]
-
 _PENALTIES = (10.0, 1.0, 1e-1, 1e-2, 1e-3, 1e-5)  # Per training example.
 _LOOKBACKS = (24, 96, 336, 672)  # Whole days or weeks, at the usual steps.
 _MOST_AVERAGED = 4

@@ -13,8 +13,6 @@ from ...tables import Table
 from .config import ForecastConfig
 from .levels import Levels
 
-__all__ = ["Series"]
-
 # In standard deviations. The squares of errors must add up in float32.
 _WILDEST = 1e12
 _MOST_COLUMNS = 2000

@@ -9,8 +9,6 @@ from co_nystrom.extension import Array, Kernel, Plan, exact_linear, view, window
 from co_nystrom.functional.ring import span
 from co_nystrom.modules.base import State
 
-__all__ = ["SharedConv"]
-
 
 class SharedConv(StreamingModule):
     """`CoCausalConv` with a group per channel, where all groups have the same weights.

@@ -15,8 +15,6 @@ from .keys import PictureConfig
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["ImageConfig"]
-
 
 def _encoder(iterations: int, config: ImageConfig) -> nn.Module:
     """Pre-norm layers on tokens `(B, patches, width)`."""

@@ -10,8 +10,6 @@ from PIL import Image, UnidentifiedImageError
 from ...errors import UsageError
 from .pixels import square
 
-__all__ = ["SUFFIXES", "read_image"]
-
 _READ = ".jpg .jpeg .jpe .jfif .png .apng .gif .bmp .dib .tif .tiff .webp .avif .jp2 .j2k"
 _READ_RARELY = ".pbm .pgm .ppm .pnm .pfm .tga .ico .pcx .psd .qoi .sgi .dds"
 _UNSUPPORTED = ".heic .heif .jxl .svg"  # Listed, so that they are named and not overlooked.

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from ...config import RunConfig
 from ...data.class_folders import LabelSource, check_shares
 
-__all__ = ["PictureConfig"]
-
 
 @dataclass(kw_only=True)
 class PictureConfig(RunConfig):

@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from .config import ImageConfig
 from .patches import Patches
 
-__all__ = ["VisionTransformer"]
-
 
 class VisionTransformer(nn.Module):
     """Images `(B, size, size, 3)` in uint8 to logits `(B, classes)`, from the mean of the tokens.

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 
 from .keys import PictureConfig
 
-__all__ = ["Patches"]
-
 
 class Patches(nn.Module):
     """Pictures `(..., size, size, 3)` in uint8 to tokens `(..., patches, width)`, row by row.

@@ -8,8 +8,6 @@ import numpy as np
 
 from ...errors import UsageError
 
-__all__ = ["read_named"]
-
 
 def read_named(name: str | os.PathLike[str], read: Callable[[Path], np.ndarray]) -> np.ndarray:
     """Reads a file for a predictor. Any failure is a `UsageError` that names it."""

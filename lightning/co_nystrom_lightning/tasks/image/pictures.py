@@ -10,8 +10,6 @@ from ..base import Batch
 from ..base.classification import ClassificationTask
 from .keys import PictureConfig
 
-__all__ = ["PictureTask"]
-
 _CALIBRATION_EXAMPLES = 256
 
 

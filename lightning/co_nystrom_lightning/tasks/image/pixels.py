@@ -8,8 +8,6 @@ from PIL import Image
 from ...errors import UsageError
 from .shown import keyed_out, upright
 
-__all__ = ["as_array", "eight_bits", "square", "white_of"]
-
 _BACKDROP = (128, 128, 128, 255)  # Both black and white drawings show against grey.
 
 

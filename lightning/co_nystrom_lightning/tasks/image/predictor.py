@@ -15,8 +15,6 @@ from .network import VisionTransformer
 from .paths import read_named
 from .pixels import square
 
-__all__ = ["ImagePredictor"]
-
 
 class ImagePredictor(OfflinePredictor):
     """Labels one image at a time.

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-__all__ = ["keyed_out", "upright"]
-
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,

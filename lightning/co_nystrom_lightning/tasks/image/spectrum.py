@@ -15,8 +15,6 @@ from co_nystrom.nn import NSAttention
 
 from ...reports.figures import drawing
 
-__all__ = ["Heads", "LayerSpectra", "measure_spectra", "plot_spectra"]
-
 _COLUMNS = 4
 _SMALLEST_SHARE = 1e-5
 

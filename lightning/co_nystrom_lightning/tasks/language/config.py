@@ -8,8 +8,6 @@ from ...config import Memory, RunConfig
 from ...data.class_folders import check_shares
 from .models import MODELS
 
-__all__ = ["LanguageConfig", "Unit"]
-
 Unit = Literal["words", "characters"]
 SHARES = (0.9, 0.05, 0.05)
 _FEWEST_SEGMENTS = 4  # CRT's memory learns only across segments.

@@ -19,8 +19,6 @@ from ...errors import UsageError
 from .config import SHARES, LanguageConfig
 from .tokens import LINE_END, tokenize
 
-__all__ = ["Corpus", "read_corpus"]
-
 
 @dataclass(frozen=True)
 class Corpus:

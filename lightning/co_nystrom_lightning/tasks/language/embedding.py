@@ -9,8 +9,6 @@ from co_nystrom import StreamingModule
 from co_nystrom.extension import Array, Kernel, Plan, add_scaled, fill, is_missing, kernel, view
 from co_nystrom.modules.base import State
 
-__all__ = ["TokenEmbedding"]
-
 
 class TokenEmbedding(StreamingModule):
     """Token numbers `(B, 1, T)`, as floats, to √width times their rows of `weight`.

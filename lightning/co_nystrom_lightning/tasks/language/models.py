@@ -13,9 +13,6 @@ if TYPE_CHECKING:
     from co_nystrom.modules.attention import StreamingAttention
 
 
-__all__ = ["MODELS"]
-
-
 class _Keys(ModelKeys, Protocol):
     kernel_size: int
 

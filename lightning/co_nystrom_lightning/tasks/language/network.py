@@ -8,8 +8,6 @@ from torch import nn
 from .config import LanguageConfig
 from .embedding import TokenEmbedding
 
-__all__ = ["build_network"]
-
 
 def build_network(config: LanguageConfig, tokens: int) -> co.Sequential:
     """Token numbers `(B, 1, T)` to the next token's logits `(B, tokens, T)`.

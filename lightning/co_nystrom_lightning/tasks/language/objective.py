@@ -10,8 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-__all__ = ["Clips", "Sample", "Sampler", "TokenLosses"]
-
 _LOGITS_AT_ONCE = 2**21
 _FLATTENING = 0.75  # Rare tokens are drawn more often than they occur.
 

@@ -8,8 +8,6 @@ from matplotlib.ticker import MaxNLocator
 
 from ...reports.figures import drawing
 
-__all__ = ["plot_losses"]
-
 _STRETCHES = 20
 
 

@@ -19,8 +19,6 @@ from .network import build_network
 from .sampling import Sampling
 from .tokens import LINE_END, spell, tokenize
 
-__all__ = ["LanguagePredictor"]
-
 _SUGGESTIONS = 5
 
 

@@ -7,8 +7,6 @@ import numpy as np
 
 from ...errors import UsageError, flag
 
-__all__ = ["Sampling"]
-
 
 @dataclass(frozen=True)
 class Sampling:

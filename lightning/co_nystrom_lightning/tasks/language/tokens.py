@@ -5,8 +5,6 @@ import unicodedata
 
 from .config import Unit
 
-__all__ = ["LINE_END", "spell", "tokenize"]
-
 LINE_END = "\n"
 _WORD = re.compile(r"\S+|\n")
 

@@ -8,8 +8,6 @@ import numpy as np
 from .curves import read_curve
 from .plot import plot_curves
 
-__all__ = ["plot_runs"]
-
 
 def plot_runs(rows: Mapping[str, Sequence[tuple[Path, str]]], path: Path) -> None:
     """Draws each row's mean over its seeds, from each seed's folder of plots and variant."""

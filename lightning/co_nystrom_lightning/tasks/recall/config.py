@@ -13,8 +13,6 @@ from ...errors import UsageError
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["RecallConfig"]
-
 _MOST_STEPS = 100_000  # of one stream, which training takes whole
 
 

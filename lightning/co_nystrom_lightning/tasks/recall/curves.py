@@ -8,8 +8,6 @@ from ...errors import UsageError
 from ...storage import FORMAT_VERSION, read_json, write_json
 from .config import RecallConfig
 
-__all__ = ["Curve", "read_curve", "write_curves"]
-
 _FILE = "recall.json"
 
 

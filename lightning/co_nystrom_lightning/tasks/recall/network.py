@@ -9,8 +9,6 @@ from co_nystrom import CoCausalConv
 
 from .config import RecallConfig
 
-__all__ = ["build_network", "reach"]
-
 
 def build_network(config: RecallConfig) -> nn.Module:
     """One-hot steps `(B, 2·load + values, T)` to logits `(B, values, T)`.

@@ -8,8 +8,6 @@ from typing import Any
 from ...reports.figures import drawing
 from .curves import Curve
 
-__all__ = ["plot_curves"]
-
 
 def plot_curves(curves: Mapping[str, Curve], path: Path) -> None:
     """Draws curves that were scored on the same streams. Each model has a colour of its own."""

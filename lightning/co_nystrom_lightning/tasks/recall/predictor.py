@@ -21,8 +21,6 @@ from .config import RecallConfig
 from .network import build_network
 from .streams import NO_KEY, encode
 
-__all__ = ["RecallPredictor"]
-
 _EXAMPLE = '{"key": 0, "value": 1, "ask": 0}'
 
 

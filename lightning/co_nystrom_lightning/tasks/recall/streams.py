@@ -15,8 +15,6 @@ from torch import Tensor
 
 from .config import RecallConfig
 
-__all__ = ["NO_KEY", "UNSCORED", "Streams", "draw", "encode", "evened"]
-
 NO_KEY = -1
 UNSCORED = -1
 

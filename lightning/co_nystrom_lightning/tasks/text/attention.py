@@ -12,8 +12,6 @@ from ...data.class_folders import check_shares
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["ATTENTIONS", "AttentionConfig", "Sizes"]
-
 
 class Sizes(NamedTuple):
     """Of one attention layer."""

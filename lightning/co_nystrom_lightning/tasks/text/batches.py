@@ -10,8 +10,6 @@ from ...data.lengths import ByLength
 from ..base import Batch
 from .encoder import Padded
 
-__all__ = ["by_length"]
-
 Document = Example[np.ndarray]
 
 

@@ -12,8 +12,6 @@ from ...errors import UsageError
 from .attention import AttentionConfig
 from .start import read_start
 
-__all__ = ["TextConfig"]
-
 _FINE_TUNING = {"learning_rate": 3e-5, "dropout": 0.1}
 
 

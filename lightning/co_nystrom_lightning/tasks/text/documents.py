@@ -14,8 +14,6 @@ from .config import TextConfig
 from .listops import expressions
 from .table import read_rows
 
-__all__ = ["read_documents"]
-
 _TEXT_FILES = frozenset({".txt", ".text", ".md", ".rst", ".eml", ".htm", ".html", ".gz", ""})
 _TABLES = frozenset({".csv", ".tsv", ".jsonl", ".ndjson"})
 

@@ -13,8 +13,6 @@ from co_nystrom.nn.base import DropIn
 from ...errors import UsageError
 from .attention import AttentionConfig
 
-__all__ = ["Classifier", "Encoder", "Padded", "Shape"]
-
 
 class Shape(NamedTuple):
     """All that sets an encoder's weights apart, but for its attention."""

@@ -6,8 +6,6 @@ import unicodedata
 from ...errors import UsageError
 from ...tables.text import Record
 
-__all__ = ["JSON_SUFFIXES", "json_records"]
-
 JSON_SUFFIXES = frozenset({".jsonl", ".ndjson", ".json"})
 
 

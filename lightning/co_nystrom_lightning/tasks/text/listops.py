@@ -8,8 +8,6 @@ from collections.abc import Callable
 from random import Random
 from statistics import median
 
-__all__ = ["expressions"]
-
 _OPERATIONS: list[tuple[str, Callable[[list[int]], int]]] = [
     ("[MIN", min),
     ("[MAX", max),

@@ -11,8 +11,6 @@ from .config import TextConfig
 from .encoder import Classifier, Padded, Shape
 from .tokenizers import checked_text, tokenizer_of
 
-__all__ = ["TextPredictor"]
-
 
 class TextPredictor(OfflinePredictor):
     """Answers a document with `{"label": ..., "scores": {...}}`.

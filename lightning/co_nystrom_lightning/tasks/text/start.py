@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 from ...errors import UsageError
 from ...storage import read_json
 
-__all__ = ["INHERITED", "Start", "read_start"]
-
 _FROM_CONFIG = ("model", "landmarks", "kernel_size")
 _FROM_SHAPE = ("width", "heads", "layers", "feedforward")
 INHERITED = (*_FROM_CONFIG, *_FROM_SHAPE)  # Its weights fit no other values.

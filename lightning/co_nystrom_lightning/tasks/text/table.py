@@ -13,8 +13,6 @@ from ...tables.names import find_columns, fold, unique_names
 from ...tables.text import Record, split_texts
 from .json_lines import JSON_SUFFIXES, json_records
 
-__all__ = ["Row", "read_rows"]
-
 _TEXTS = {"text", "sentence", "review", "document", "content", "message", "body", "source"}
 _LABELS = {"label", "labels", "target", "class", "category", "sentiment", "topic"}
 

@@ -12,8 +12,6 @@ from ...data.texts import Vocabulary
 from ...data.texts.tokenizer import Tokenizer
 from ...errors import UsageError
 
-__all__ = ["Counted", "Pretrained", "checked_text", "tokenizer_of"]
-
 _CUTTERS: dict[str, Callable[[str], list[str]]] = {
     "words": lambda text: re.findall(r"\w+|\S", text.casefold()),
     "spaces": str.split,

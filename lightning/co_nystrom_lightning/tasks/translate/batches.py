@@ -9,8 +9,6 @@ from ...data.lengths import ByLength
 from ..base import Batch
 from .subwords import END, PADDING
 
-__all__ = ["Pairs", "padded"]
-
 Sentence = Sequence[int]
 
 

@@ -8,8 +8,6 @@ from typing import Any, Literal
 from ...config import Memory, RunConfig
 from .models import MODELS
 
-__all__ = ["MOST_TOKENS", "TranslateConfig"]
-
 MOST_TOKENS = 2048  # of any one sentence, since the encoder's cost grows with the square
 _FEWEST_SUBWORDS = 258  # the bytes, and two marks
 

@@ -13,8 +13,6 @@ from ...errors import UsageError
 from ...tables.errors import quote
 from .config import TranslateConfig
 
-__all__ = ["Corpus", "Pair", "read_corpus"]
-
 _TEST_FIRST = SPLITS[::-1]  # The order in which splits are held out.
 _HELD_SHARE, _MOST_HELD = 0.05, 1000
 

@@ -14,8 +14,6 @@ from .memories import Cache, Memory, Slots
 from .network import Translator
 from .subwords import END
 
-__all__ = ["Decoder", "longest_translation"]
-
 _SOURCE_TOKENS_PER_BATCH = 2048
 
 

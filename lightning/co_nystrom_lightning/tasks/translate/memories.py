@@ -13,8 +13,6 @@ from torch import Tensor, nn
 
 from co_nystrom import CoWindowAttention
 
-__all__ = ["Cache", "KernelCache", "Memory", "Slots", "Steps"]
-
 Step = Callable[[Tensor], Tensor]
 
 

@@ -9,8 +9,6 @@ from ...config.mechanisms import Mechanism, ModelKeys
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["MODELS", "stack"]
-
 
 class _Keys(ModelKeys, Protocol):
     source_slots: int

@@ -12,8 +12,6 @@ from .config import MOST_TOKENS, TranslateConfig
 from .models import stack
 from .subwords import PADDING
 
-__all__ = ["Translator"]
-
 _POSITION_SCALE = 0.3  # At full size the positions drown the words.
 
 

@@ -11,8 +11,6 @@ from .decoding import Decoder, longest_translation
 from .network import Translator
 from .subwords import Subwords
 
-__all__ = ["TranslatePredictor"]
-
 
 class TranslatePredictor(OfflinePredictor):
     """Translates one sentence at a time, as the test did."""

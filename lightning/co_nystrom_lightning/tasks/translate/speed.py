@@ -15,8 +15,6 @@ from .models import MODELS
 from .network import Translator
 from .subwords import END
 
-__all__ = ["Timing", "time_decoding"]
-
 _BATCH_SIZES = (1, 16)
 
 

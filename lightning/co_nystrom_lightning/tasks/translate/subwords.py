@@ -7,8 +7,6 @@ from typing import Any, Self
 
 from ...data.texts.tokenizer import Tokenizer, learn_bytes
 
-__all__ = ["END", "PADDING", "Subwords"]
-
 PADDING = 0
 END = 1  # It closes every sentence, and is also the decoder's first input.
 _MARKS = 2  # They lie outside the tokenizer, so that no text can spell one.

@@ -14,8 +14,6 @@ from ..image.keys import PictureConfig
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["VideoConfig"]
-
 _ORDERS = ("anticlockwise", "clockwise", "shuffled")  # The classes of generated clips.
 
 

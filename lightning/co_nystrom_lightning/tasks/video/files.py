@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from av.container import InputContainer
     from av.video.reformatter import VideoReformatter
 
-__all__ = ["SUFFIXES", "read_video"]
-
 _COMMON = ".mp4 .m4v .mov .qt .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .wmv .flv .gif"
 _RARE = ".3gp .3g2 .asf .ogv .vob .mxf .dv .f4v .m2v .y4m .nut .ivf .h264 .h265 .hevc .mjpeg"
 SUFFIXES = frozenset(f"{_COMMON} {_RARE}".split())

@@ -11,8 +11,6 @@ import numpy as np
 
 from ...storage import atomic
 
-__all__ = ["ORDERS", "write_clips", "write_video"]
-
 ORDERS = ("anticlockwise", "clockwise", "shuffled")
 
 _SIDE = 64

@@ -10,8 +10,6 @@ from co_nystrom import CoCompactRecurrentBlock
 from ..image.patches import Patches
 from .config import VideoConfig
 
-__all__ = ["VideoNetwork"]
-
 
 class VideoNetwork(nn.Module):
     """Clips `(B, T, size, size, 3)` in uint8 to logits `(B, classes)`: the mean of the frames'.

@@ -7,8 +7,6 @@ import numpy as np
 
 from ...reports.figures import drawing
 
-__all__ = ["plot_clips"]
-
 _MOST_FRAMES = 16
 
 

@@ -18,8 +18,6 @@ from .files import read_video
 from .network import VideoNetwork
 from .sampling import sample_evenly
 
-__all__ = ["VideoPredictor"]
-
 
 class VideoPredictor(OfflinePredictor):
     """Labels a whole clip with `step`, or a frame at a time with `push`.

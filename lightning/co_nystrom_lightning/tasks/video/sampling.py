@@ -5,8 +5,6 @@ from typing import TypeVar
 
 import numpy as np
 
-__all__ = ["sample_evenly"]
-
 Frame = TypeVar("Frame")
 _CANDIDATES = 8  # The most that are held for each frame that is wanted.
 

@@ -9,8 +9,6 @@ from typing import Any, Literal
 from ...config import Memory
 from ..text.attention import ATTENTIONS, AttentionConfig
 
-__all__ = ["WarmStartConfig"]
-
 _MECHANISMS = {
     name: replace(ATTENTIONS[name], unused=(*ATTENTIONS[name].unused, "control_gain"))
     for name in ("exact", "nystrom")

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from ..text.encoder import Shape
 
-__all__ = ["FAMILIES", "mapped", "obstacle"]
-
 
 class _Names(NamedTuple):
     """One family's paths. Each mapping goes from our module to theirs."""

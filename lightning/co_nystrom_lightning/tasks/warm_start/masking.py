@@ -12,8 +12,6 @@ from ..text.tokenizers import Pretrained
 from .config import WarmStartConfig
 from .network import Masked
 
-__all__ = ["Masker"]
-
 _MASKED, _REPLACED = 0.8, 0.1  # Of the tokens that are asked for. The rest stay as they are.
 _TOKENS_PER_TEST_BATCH = 1024
 _LINES_AT_ONCE = 1000  # A tokenizer keeps hundreds of bytes for each token of a call.

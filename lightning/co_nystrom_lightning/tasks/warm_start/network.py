@@ -8,8 +8,6 @@ from torch import Tensor, nn
 
 from ..text.encoder import Encoder, Padded, Shape
 
-__all__ = ["Masked", "MaskedModel"]
-
 
 class Masked(NamedTuple):
     """Text, and the places `(B, T)` whose tokens are asked for."""

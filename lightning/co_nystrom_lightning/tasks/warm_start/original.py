@@ -15,8 +15,6 @@ from ..text.encoder import Shape
 from ..text.tokenizers import Pretrained
 from .mapping import mapped, obstacle
 
-__all__ = ["Original", "read_original"]
-
 
 class Original(NamedTuple):
     """A pretrained model, as the weights of a `MaskedModel` with exact attention."""

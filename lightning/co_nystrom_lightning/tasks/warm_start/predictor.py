@@ -12,8 +12,6 @@ from ..text.tokenizers import Pretrained, checked_text
 from .config import WarmStartConfig
 from .network import Masked, MaskedModel
 
-__all__ = ["WarmStartPredictor"]
-
 _CANDIDATES = 5
 
 

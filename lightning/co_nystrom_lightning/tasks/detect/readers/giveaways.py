@@ -7,8 +7,6 @@ second column of labels does not.
 import numpy as np
 import pandas as pd
 
-__all__ = ["find_giveaways"]
-
 _AGREEMENT = 0.95  # Two columns of labels may differ at a few edges.
 _MOST_VALUES = 256
 

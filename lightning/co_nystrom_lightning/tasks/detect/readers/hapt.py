@@ -17,8 +17,6 @@ from ..config import DetectConfig
 from ..recordings import Corpus, Recording, hold_out
 from .listing import listing
 
-__all__ = ["is_hapt", "read_hapt"]
-
 TEST_USERS = (2, 4, 9, 10, 12, 13, 18, 20, 24)
 CLASSES = [
     "BACKGROUND",

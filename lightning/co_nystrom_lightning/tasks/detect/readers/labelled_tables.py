@@ -19,8 +19,6 @@ from .giveaways import find_giveaways
 from .labels import Labels
 from .listing import listing
 
-__all__ = ["read_labelled_tables", "tables_in"]
-
 _USUAL_TARGETS = ("label", "class", "activity", "action", "target")
 
 

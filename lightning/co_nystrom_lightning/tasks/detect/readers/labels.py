@@ -13,8 +13,6 @@ from ....tables.cells import parse_number
 from ....tables.names import fold
 from ..config import DetectConfig
 
-__all__ = ["Labels"]
-
 _MOST_CLASSES = 256
 _USUAL_BACKGROUNDS = ("background", "none")
 

@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-__all__ = ["listing"]
-
 
 def listing(folder: Path, *suffixes: str) -> list[Path]:
     """Those with one of `suffixes`, with day2 before day10. Hidden files and locks are left out."""

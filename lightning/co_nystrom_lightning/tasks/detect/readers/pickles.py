@@ -14,8 +14,6 @@ import numpy as np
 
 from ....errors import UsageError
 
-__all__ = ["read_pickle"]
-
 
 def read_pickle(path: Path) -> Any:
     """The content of a pickle. `np.asarray` turns what was an array into one, without a copy.

@@ -15,8 +15,6 @@ from .listing import listing
 from .pickles import read_pickle
 from .videos import Matrix, Video, thumos_corpus
 
-__all__ = ["has_folders", "has_pickles", "read_folders", "read_pickles"]
-
 _KINDS = ("rgb", "flow")
 _TARGETS = "target_perframe"
 # Each split's word in a file's name, and the fewest videos that it needs.

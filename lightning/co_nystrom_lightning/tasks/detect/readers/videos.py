@@ -12,8 +12,6 @@ from ....data.copies import require_splits, without_copies
 from ....errors import UsageError
 from ..recordings import Corpus, Recording, hold_out
 
-__all__ = ["Matrix", "Video", "thumos_corpus"]
-
 CLASSES = [
     "Background",
     "BaseballPitch",
