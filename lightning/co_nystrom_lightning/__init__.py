@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import UsageError
 from .serving.loading import load
-from .tasks.base.predictor import Predictor
+from .tasks.base import Predictor
 
 if TYPE_CHECKING:
     from .training import FixLandmarks, Learner, OnlineEvaluation, TaskData

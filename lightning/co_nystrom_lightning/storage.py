@@ -9,18 +9,9 @@ from typing import Any
 
 from .errors import UsageError
 
-__all__ = [
-    "FORMAT_VERSION",
-    "atomic",
-    "check_version",
-    "digest",
-    "read_json",
-    "write_json",
-    "write_text",
-]
-
 # Raise it only for a change that older releases would misread, and keep reading the old form.
 FORMAT_VERSION = 1
+MANIFEST, CONFIG = "run.json", "config.yaml"  # The files by which a run folder is known.
 
 
 def atomic(path: Path) -> AbstractContextManager[Path]:

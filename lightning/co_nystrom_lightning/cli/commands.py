@@ -25,8 +25,6 @@ from .sources import parse_run
 if TYPE_CHECKING:
     from ..runs.pipeline import Pipeline
 
-__all__ = ["bench", "demo", "evaluate", "fit", "fix_landmarks", "inspect", "run", "sweep", "table"]
-
 
 def demo(arguments: Sequence[str]) -> None:
     flags = Flags("demo")
@@ -140,6 +138,8 @@ def _pipeline(config: RunConfig, overwrite: bool) -> closing[Pipeline]:
     if is_new(config, overwrite):
         check_limits(config)
     console = _console()
+    for note in config.unused_notes():
+        console.print(note)
     with status(console, "loading torch and Lightning"):
         from ..runs.pipeline import Pipeline
     _follow(config)

@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import get_args
 
 from ..errors import UsageError
-from ..tasks.base.predictor import Predictor, Weights
+from ..tasks.base import OfflinePredictor, Predictor, Weights
 from ..terminal import printable, say
 from .flags import Flags
-
-__all__ = ["export", "open_model", "stream"]
 
 _SAVE_EVERY = "The time between two saves of the state. 0 saves after each row."
 
@@ -32,7 +30,6 @@ def stream(arguments: Sequence[str]) -> None:
         raise UsageError("stream needs a standard input and a standard output")
     predictor = open_model(given["folder"], given["variant"], given["weights"], given["model"])
     from ..serving.session import Session
-    from ..tasks.base.offline_predictor import OfflinePredictor
     from ..tasks.base.table_predictor import TablePredictor
 
     if gap is not None:
@@ -73,7 +70,6 @@ def open_model(
     if is_slow:
         say(f"Loading {folder}...")
     from ..runs.saved_model import SavedModel
-    from ..tasks.base.offline_predictor import OfflinePredictor
 
     predictor = SavedModel.find(folder).load(variant, builder)
     if weights is not None:

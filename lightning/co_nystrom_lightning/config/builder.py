@@ -13,8 +13,6 @@ from ..errors import UsageError
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["build", "is_builder", "named_again"]
-
 
 def is_builder(model: object) -> bool:
     return re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", str(model)) is not None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import MISSING, Field, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,7 +11,9 @@ from ..storage import FORMAT_VERSION
 from .builder import build, is_builder
 from .mechanisms import MECHANISMS, TRAINABLE, Mechanism
 
-__all__ = ["Memory", "RunConfig"]
+
+def default_of(field: Field[Any]) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()
 
 
 class Memory(NamedTuple):
@@ -104,8 +106,6 @@ class RunConfig:
         if self.mechanism.has_landmarks:
             fits = self.landmarks <= self.window or is_builder(self.model)
             self._require("landmarks", fits, f"at most --window {self.window}")
-        elif self.trainable_landmarks:
-            raise UsageError(f"--trainable-landmarks does not apply to --model {self.model}")
 
     def _require(self, key: str, holds: bool, expected: str) -> None:
         if not holds:
@@ -115,18 +115,23 @@ class RunConfig:
         for key in keys:
             self._require(key, least <= getattr(self, key) < math.inf, f"at least {least}")
 
-    def _refuse(self, keys: Iterable[str], case: str) -> None:
-        """Keys that would have no effect in this case must keep their defaults."""
-        for key in keys:
-            if getattr(self, key) != self.defaults()[key]:
-                raise UsageError(f"{flag(key)} does not apply to {case}")
+    def refuse(self, keys: Iterable[str], case: str) -> None:
+        """Keys that are meant for another kind of data must keep their defaults."""
+        if changed := self._changed(keys):
+            raise UsageError(f"{changed[0]} does not apply to {case}")
+
+    def _changed(self, keys: Iterable[str]) -> list[str]:
+        return [flag(key) for key in keys if getattr(self, key) != self.defaults()[key]]
+
+    def unused_notes(self) -> list[str]:
+        """A line for each key that is set in vain. It is no error: one config serves all models."""
+        fixed = [] if self.mechanism.has_landmarks else ["trainable_landmarks"]
+        flags = self._changed([*self.mechanism.unused, *fixed])
+        return [f"{name} has no effect on --model {self.model}." for name in flags]
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        return {
-            f.name: f.default if f.default_factory is MISSING else f.default_factory()
-            for f in fields(cls)
-        }
+        return {field.name: default_of(field) for field in fields(cls)}
 
     def memory(self, spec: Mapping[str, Any]) -> Memory:
         """With the sizes in the task's `spec`, which is empty until the data has been read."""

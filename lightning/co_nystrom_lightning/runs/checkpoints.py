@@ -11,8 +11,6 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from ..errors import UsageError
 from ..storage import atomic, check_version
 
-__all__ = ["RECORD", "LocalFiles", "read_checkpoint"]
-
 # Our entry in a Lightning checkpoint.
 RECORD = "co_nystrom"
 

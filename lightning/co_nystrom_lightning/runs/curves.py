@@ -11,8 +11,6 @@ from ..config.mechanisms import FIXED, TRAINABLE
 from ..reports.figures import save_png
 from ..storage import write_text
 
-__all__ = ["Point", "plot_curves", "write_curves"]
-
 # The phase's own `update`, with `train/loss`, what a validation logged, or both.
 Point = dict[str, float]
 Curves = Mapping[str, list[Point]]

@@ -23,8 +23,6 @@ from ..training import TaskData
 from .phases import Record, fit_phase
 from .trainers import environment, quiet, trainer
 
-__all__ = ["Launch", "follow", "is_follower", "lost_a_process"]
-
 _VARIABLES = "MASTER_ADDR MASTER_PORT NODE_RANK LOCAL_RANK WORLD_SIZE OMP_NUM_THREADS"
 
 
@@ -119,7 +117,7 @@ def _as_command(*arguments: str) -> Iterator[None]:
     """Lightning repeats this program, which may be a user's script or a notebook."""
     program = sys.modules["__main__"]
     before = sys.argv, program.__spec__
-    sys.argv, program.__spec__ = ["", *arguments], find_spec("co_nystrom_lightning.__main__")
+    sys.argv, program.__spec__ = ["", *arguments], find_spec("co_nystrom_lightning.cli.__main__")
     try:
         yield
     finally:

@@ -21,8 +21,6 @@ from .checkpoints import RECORD
 from .curves import Point
 from .trainers import quiet, trainer
 
-__all__ = ["Phase", "Record", "fit_phase", "new_learner"]
-
 _KMEANS_BATCHES = 8
 _POINTS = 100  # of the training loss in a phase, beside one at each validation
 

@@ -17,12 +17,12 @@ from torch import Tensor, nn
 
 from ..config import RunConfig
 from ..config.builder import is_builder
-from ..config.extras import require
 from ..config.mechanisms import TRAINABLE
-from ..errors import UsageError
+from ..errors import UsageError, require
 from ..reports.scores import Metrics, metrics_table
 from ..storage import read_json, write_json
 from ..tasks.base import OfflineTask, OnlineTask
+from ..tasks.base.weights import load_weights
 from ..terminal import printable, status
 from ..training import OnlineEvaluation, TaskData
 from ..training.landmarks import nystrom_layers
@@ -35,10 +35,8 @@ from .launch import Launch, lost_a_process
 from .limits import check_limits, is_new
 from .phases import Phase, Record, fit_phase, new_learner
 from .progress import TrainingProgress, progress_bar
-from .saved_model import SavedModel, load_weights
+from .saved_model import SavedModel
 from .trainers import quiet, tester
-
-__all__ = ["Pipeline"]
 
 _FINETUNE_RATE = 1 / 3
 
@@ -67,7 +65,7 @@ class Pipeline:
             layers = nystrom_layers(self._new_network())
             self._has_landmarks &= any(layer.key_landmarks is None for layer in layers)
             if config.trainable_landmarks and not self._has_landmarks:
-                raise UsageError(f"--trainable-landmarks does not apply to --model {config.model}")
+                console.print(f"--trainable-landmarks has no effect on --model {config.model}.")
         self._launch = Launch(config)
         self._curves_changed = False
         self._claim = Claim(config, self.task.data_digest, overwrite)

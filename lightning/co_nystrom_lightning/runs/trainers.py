@@ -17,8 +17,6 @@ from ..config import RunConfig
 from ..errors import UsageError
 from .checkpoints import LocalFiles
 
-__all__ = ["environment", "quiet", "tester", "trainer"]
-
 # co.Sequential.state_dict calls torch in a deprecated way, which a user cannot mend.
 _HOST_WARNING = "Positional args are being deprecated"
 

@@ -4,9 +4,7 @@ import os
 from typing import get_args
 
 from ..errors import unknown
-from ..tasks.base.predictor import Predictor, Weights
-
-__all__ = ["load"]
+from ..tasks.base import Predictor, Weights
 
 
 def load(

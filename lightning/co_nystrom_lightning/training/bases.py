@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING
 
 import pytorch_lightning as pl
 
-__all__ = ["Callback", "DataModule"]
-
 
 def _twin(name: str) -> list[type]:
     try:

@@ -9,8 +9,6 @@ from torch.utils._pytree import tree_map_only
 
 from .means import Loss, terms
 
-__all__ = ["chunked_terms", "in_chunks"]
-
 
 def in_chunks(network: Any, inputs: Any, targets: Any, chunk: int) -> Iterator[tuple[Tensor, Any]]:
     """Each chunk's outputs and targets. The clips are new streams, and leave no state behind.

@@ -20,8 +20,6 @@ from .bases import DataModule
 from .means import Loss, Mean
 from .shortcut import Shortcut, deployable
 
-__all__ = ["TaskData", "TaskScores", "chance"]
-
 _SHORTEST_ROUND = 10  # Updates between two validations of a small split.
 
 

@@ -18,8 +18,6 @@ from .means import Metrics, collection, pair
 from .online import OnlinePass
 from .shortcut import deployable
 
-__all__ = ["OnlineEvaluation"]
-
 _LOGGED_COSTS = ("step_p50_us", "step_p99_us", "stream_gap")
 
 

@@ -18,8 +18,6 @@ from co_nystrom.controls import ClusterControl
 
 from .bases import Callback
 
-__all__ = ["FixLandmarks", "nystrom_layers"]
-
 _NAMES = ("query_landmarks", "key_landmarks")
 
 

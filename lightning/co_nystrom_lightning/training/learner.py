@@ -13,8 +13,6 @@ from ..tasks.base import Episode
 from .chunks import chunked_terms, in_chunks
 from .means import Loss, Mean, Metrics, collection, pair, terms
 
-__all__ = ["Learner"]
-
 
 class Learner(pl.LightningModule):
     """Trains a network on batches of `(inputs, targets)`.

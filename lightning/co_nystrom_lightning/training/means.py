@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 
-__all__ = ["Loss", "Mean", "Metrics", "collection", "pair", "terms"]
-
 Loss = Callable[..., Any]
 Metrics = Mapping[str, Metric | Loss] | Sequence[Metric] | Metric | MetricCollection
 

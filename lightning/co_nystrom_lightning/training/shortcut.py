@@ -4,8 +4,6 @@ from typing import Any
 
 from torch import Tensor, nn
 
-__all__ = ["Shortcut", "deployable"]
-
 
 class Shortcut(nn.Module):
     """Has the layers and the `state_dict` of a whole network, and the `forward` of a part.

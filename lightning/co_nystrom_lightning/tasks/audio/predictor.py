@@ -14,13 +14,11 @@ from torch import nn
 from co_nystrom import restore, snapshot
 
 from ...errors import UsageError
+from ..base import Answer, Exportable, Predictor, Report
 from ..base.answers import labelled
-from ..base.predictor import Answer, Exportable, Predictor, Report
 from .config import AudioConfig
 from .network import build_front_end, build_network, clip_logits, whole_clip
 from .pcm import as_samples, check_clip, read_pcm
-
-__all__ = ["AudioPredictor"]
 
 
 class AudioPredictor(Predictor):
@@ -120,11 +118,8 @@ class AudioPredictor(Predictor):
             logits = self.network.forward_step(torch.from_numpy(block))
             self._steps += 1
             time = round(self._steps * self.block / self.sample_rate, 6)
-            yield (
-                None
-                if logits is None
-                else {"time": time, **labelled(self.classes, logits.numpy()[0])}
-            )
+            answer = None if logits is None else labelled(self.classes, logits.numpy()[0])
+            yield answer and {"time": time, **answer}
         self._waiting = samples[whole:].copy()
 
     def _memory(self) -> dict[str, Any]:

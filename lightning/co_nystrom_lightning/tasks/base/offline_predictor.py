@@ -2,14 +2,11 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...errors import UsageError
-from .lines import answer_lines
 from .predictor import Answer, Exportable, Predictor, Report, Weights
-
-__all__ = ["OfflinePredictor"]
 
 _NO_STATE = "this model answers each input by itself, so it has no state to keep"
 
@@ -26,6 +23,8 @@ class OfflinePredictor(Predictor):
         """
 
     def follow(self, chunks: Iterable[bytes], report: Report) -> Iterator[Answer | None]:
+        from .lines import answer_lines  # It brings pandas, which `--help` must not.
+
         return answer_lines(chunks, report, self.step)
 
     def freeze(self, weights: Weights = "float32") -> None:
@@ -43,9 +42,3 @@ class OfflinePredictor(Predictor):
 
     def exportable(self) -> Exportable:
         raise UsageError("export writes one step of a model that streams, and this one does not")
-
-    def _memory(self) -> dict[str, Any]:
-        return {}
-
-    def _recall(self, memory: Mapping[str, Any] | None) -> None:
-        pass

@@ -12,16 +12,13 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
+from ...data.live import Answer, Report
 from ...errors import UsageError
 from ...storage import FORMAT_VERSION, check_version
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-__all__ = ["Answer", "Exportable", "Predictor", "Report", "Weights"]
-
-Answer = dict[str, Any]
-Report = Callable[[str], None]
 Weights = Literal["float32", "int8"]
 
 # Not an attribute, which would keep a predictor from being copied.
@@ -100,12 +97,11 @@ class Predictor(ABC):
     def exportable(self) -> Exportable:
         """What `co-nystrom export` writes."""
 
-    @abstractmethod
     def _memory(self) -> dict[str, Any]:
         """The state that is kept outside the network, as JSON values."""
+        return {}
 
-    @abstractmethod
-    def _recall(self, memory: Mapping[str, Any] | None) -> None:
+    def _recall(self, memory: Mapping[str, Any] | None) -> None:  # noqa: B027
         """Takes back what `_memory` gave. None is the start of a stream."""
 
     def _bookmark(self) -> dict[str, Any]:

@@ -8,13 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ...data.features import Column
-from ..base.predictor import Answer
+from ..base import Answer
 from ..base.table_predictor import TablePredictor
 from .config import ForecastConfig
 from .levels import Levels
 from .network import build_network
-
-__all__ = ["ForecastPredictor"]
 
 
 class ForecastPredictor(TablePredictor):

@@ -12,14 +12,12 @@ from torch import nn
 
 from ...data.texts import UNKNOWN, Vocabulary
 from ...errors import UsageError
+from ..base import Answer, Exportable, Predictor, Report
 from ..base.lines import answer_lines
-from ..base.predictor import Answer, Exportable, Predictor, Report
 from .config import LanguageConfig
 from .network import build_network
 from .sampling import Sampling
 from .tokens import LINE_END, spell, tokenize
-
-__all__ = ["LanguagePredictor"]
 
 _SUGGESTIONS = 5
 
