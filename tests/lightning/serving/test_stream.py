@@ -19,8 +19,6 @@ from co_nystrom_lightning import load
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.serving.session import Session
 
-from .served import served_run  # noqa: F401
-
 COMMAND = [
     sys.executable,
     "-c",

@@ -127,7 +127,7 @@ def test_generate_refuses_bad_flags(flag, writer, refused):
 
 
 def test_generate_refuses_another_task(refused, request):
-    older = request.path.parents[1] / "version_1"
+    older = request.path.parents[2] / "version_1"
     model = next(older.rglob("model.json")).parent
     assert "is not a language model" in refused("generate", model)
 

@@ -19,7 +19,7 @@ from co_nystrom_lightning.tasks.audio.batches import Batches
 from co_nystrom_lightning.tasks.audio.config import AudioConfig
 from co_nystrom_lightning.tasks.audio.task import AudioTask
 
-RECIPES = Path(__file__).parents[3] / "recipes" / "audio"
+RECIPES = Path(__file__).parents[4] / "recipes" / "audio"
 
 
 def task_of(*arguments):

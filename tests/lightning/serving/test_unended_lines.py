@@ -6,7 +6,7 @@ import pytest
 
 from co_nystrom_lightning import load
 
-MODELS = Path(__file__).parent / "version_1" / "models"
+MODELS = Path(__file__).parents[1] / "version_1" / "models"
 
 
 @pytest.fixture(scope="module")

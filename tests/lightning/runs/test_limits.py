@@ -32,7 +32,7 @@ def test_every_size_has_a_limit_that_the_manual_states():
     hints = [hint for entry in TASKS.values() for hint in get_type_hints(entry.config).items()]
     sizes = {key for key, hint in hints if hint in (int, int | None)}
     assert sizes - CHECKED_ELSEWHERE == set(MOST)
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "cli.md").read_text("utf-8")
     stated = {
         key.replace("-", "_"): int(most.replace(",", ""))
         for most, flags in re.findall(r"^\| ([\d,]+) \|(.*)", manual, re.M)

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load, save_file
 
 
-@pytest.fixture(scope="module", name="served")
-def served_run(finished, tmp_path_factory):
+@pytest.fixture(scope="module")
+def served(finished, tmp_path_factory):
     """So short a run may keep the zeros that its last layer starts with, which hide the encoder."""
     out = shutil.copytree(finished.out / "model", tmp_path_factory.mktemp("served") / "model")
     generator = torch.Generator().manual_seed(0)

@@ -19,7 +19,7 @@ from co_nystrom_lightning.cli.sources import parse_run
 from co_nystrom_lightning.tasks import TASKS
 from co_nystrom_lightning.tasks.forecast.config import ForecastConfig
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture(autouse=True)

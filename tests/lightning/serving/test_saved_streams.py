@@ -17,7 +17,7 @@ from co_nystrom_lightning.cli import main
 
 from .test_saved_models import leaves
 
-VERSION_1 = Path(__file__).parent / "version_1"
+VERSION_1 = Path(__file__).parents[1] / "version_1"
 STREAMS = VERSION_1 / "streams"
 SENSOR = (VERSION_1 / "sensor.csv").read_text().splitlines()
 # Berlin's clocks skip 02:00 on 31 March.

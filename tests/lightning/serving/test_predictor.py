@@ -17,8 +17,6 @@ from co_nystrom_lightning.data.features.mappings import MappingReader
 from co_nystrom_lightning.runs.pipeline import Pipeline
 from co_nystrom_lightning.tables import TableOptions, read_table
 
-from .served import served_run  # noqa: F401
-
 ROW = {"time": "2024-06-03 00:00:00", "load": 1000.5, "temp": 12.0, "wind": "N"}
 NEXT = ROW | {"time": "2024-06-03 01:00:00"}
 

@@ -19,7 +19,7 @@ from co_nystrom_lightning.runs.saved_model import SavedModel
 from co_nystrom_lightning.tasks.video.config import VideoConfig
 from co_nystrom_lightning.training import Learner
 
-VERSION_1 = Path(__file__).parent / "version_1"
+VERSION_1 = Path(__file__).parents[1] / "version_1"
 OTHER = ["--overwrite", "--model=none", "--steps=1", "--finetune-steps=0"]
 MINE = [
     "notes.txt",

@@ -16,8 +16,6 @@ from co_nystrom_lightning.data.features import RowEncoder, RowFeed
 from co_nystrom_lightning.data.features.layer import RowLayer
 from co_nystrom_lightning.tables import TableOptions, read_table
 
-from .served import served_run  # noqa: F401
-
 # Runs the manual's code, in a process that can import neither torch nor this project.
 ON_A_DEVICE = """
 import json, sys
@@ -36,7 +34,7 @@ def test_the_file_answers_as_the_predictor_does(served, frame, tmp_path):
     frame.iloc[90:, 1] += 300  # A new level.
     table = frame.asfreq("h").iloc[:120].reset_index().astype({"time": str})
     rows = table.astype(object).where(table.notna(), None).to_dict("records")
-    manual = (Path(__file__).parents[2] / "docs" / "serving.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "serving.md").read_text(encoding="utf-8")
     code = next(block for block in manual.split("```") if "import onnxruntime" in block)
     result = subprocess.run(
         [sys.executable, "-c", ON_A_DEVICE, code.removeprefix("python")],

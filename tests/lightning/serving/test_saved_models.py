@@ -12,7 +12,7 @@ import pytest
 from co_nystrom_lightning import load
 from co_nystrom_lightning.tasks import TASKS
 
-MODELS = Path(__file__).parent / "version_1" / "models"
+MODELS = Path(__file__).parents[1] / "version_1" / "models"
 PIXELS = (np.arange(4 * 8 * 8 * 3) ** 2 % 251).astype(np.uint8).reshape(4, 8, 8, 3)
 INPUTS = {
     "audio": [np.sin(np.arange(4000) / 5)],
