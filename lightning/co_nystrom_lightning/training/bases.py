@@ -17,7 +17,9 @@ def _twin(name: str) -> list[type]:
 
 
 if TYPE_CHECKING:
-    Callback, DataModule = pl.Callback, pl.LightningDataModule
+    from pytorch_lightning import Callback
+    from pytorch_lightning import LightningDataModule as DataModule
+    from pytorch_lightning import LightningModule as Module
 else:
 
     class Callback(pl.Callback, *_twin("Callback")):
@@ -25,3 +27,9 @@ else:
 
     class DataModule(pl.LightningDataModule, *_twin("LightningDataModule")):
         pass
+
+    class Module(pl.LightningModule, *_twin("LightningModule")):
+        pass
+
+
+__all__ = ["Callback", "DataModule", "Module"]

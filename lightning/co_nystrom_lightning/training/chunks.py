@@ -35,6 +35,10 @@ def in_chunks(network: Any, inputs: Any, targets: Any, chunk: int) -> Iterator[t
             left -= piece.shape[2]
             if (outputs := network.forward_steps(piece)) is not None and outputs.numel():
                 yield outputs, tree_map_only(Tensor, cut, targets)
+            for layer in network.modules():  # Those of the host keep their state's graph.
+                for name, state in layer._buffers.items():
+                    if state is not None and state.requires_grad:
+                        layer._buffers[name] = state.detach()
     finally:
         network.clean_state()
 

@@ -13,7 +13,7 @@ from co_nystrom.modules.copying import independent_copy
 
 from ..tasks.base import Episode
 from .bases import Callback
-from .data import TaskScores
+from .data import TaskData, TaskScores
 from .means import Metrics, collection, pair
 from .online import OnlinePass
 from .shortcut import deployable
@@ -33,14 +33,14 @@ class OnlineEvaluation(Callback):
     first eight streams.
 
     Args:
-        metrics: As `Learner` takes them.
+        metrics: As `Learner` takes them. A `TaskData` brings its own, if none are given.
         network: The attribute of the `LightningModule` that holds the network. It may have dots.
 
     Attributes:
         results: Of the latest test: what was logged, and `state_bytes` and `kernel_share`.
     """
 
-    def __init__(self, metrics: Metrics | None, *, network: str = "network") -> None:
+    def __init__(self, metrics: Metrics | None = None, *, network: str = "network") -> None:
         self.metrics = collection(metrics)
         self.network = network
         self.results: dict[str, float] = {}
@@ -51,6 +51,9 @@ class OnlineEvaluation(Callback):
         self._find(pl_module)  # A wrong name should not wait for the end of training.
 
     def on_test_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        if not len(self.metrics) and isinstance(data, TaskData):
+            self.metrics = collection(data.metrics)
         self.metrics.reset()
         self._pass = None
 

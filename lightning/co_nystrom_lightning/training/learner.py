@@ -3,18 +3,18 @@
 import math
 from typing import Any
 
-import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
 from co_nystrom import arguments
 
 from ..tasks.base import Episode
+from .bases import Module
 from .chunks import chunked_terms, in_chunks
 from .means import Loss, Mean, Metrics, collection, pair, terms
 
 
-class Learner(pl.LightningModule):
+class Learner(Module):
     """Trains a network on batches of `(inputs, targets)`.
 
     It logs `train/loss`, `val/loss` and `val/<metric>`, and in a test `test/loss` and
@@ -83,11 +83,17 @@ class Learner(pl.LightningModule):
         self.log("train/loss", loss, prog_bar=True, batch_size=1)
         return loss
 
+    def on_validation_epoch_start(self) -> None:
+        self.metrics.reset()  # At an epoch's end, it might make tensors for inference mode alone.
+
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._score(*pair(batch))
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val")
+
+    def on_test_epoch_start(self) -> None:
+        self.metrics.reset()
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         inputs, targets = pair(batch)
@@ -107,7 +113,6 @@ class Learner(pl.LightningModule):
         if self.metrics["loss"].update_called:
             for name, score in self.metrics.compute().items():
                 self.log(f"{stage}/{name}", score, prog_bar=True, sync_dist=True)
-        self.metrics.reset()
 
 
 def _rate(update: int, updates: float) -> float:

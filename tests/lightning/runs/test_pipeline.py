@@ -44,6 +44,8 @@ def test_a_run_leaves_these_files(finished):
         "run.json",
         "config.yaml",
         "metrics.json",
+        "curves.csv",
+        "plots/curves.png",
         "plots/forecast.png",
         "model/model.json",
         *(f"model/{name}.safetensors" for name in ("continual", "fixed")),
@@ -90,7 +92,7 @@ def test_a_run_interrupted_in_every_phase_ends_the_same(finished, configure, fra
     updates, step = [], Learner.training_step
 
     def interrupted(learner, batch, index):
-        place = (learner.phase.name, learner.global_step)
+        place = (learner.trainer.checkpoint_callback.path.stem, learner.global_step)
         if place in stops:
             stops.remove(place)
             raise KeyboardInterrupt
@@ -105,6 +107,7 @@ def test_a_run_interrupted_in_every_phase_ends_the_same(finished, configure, fra
         assert signal.getsignal(signal.SIGINT) is handler
     Pipeline(config, QUIET).run()
     assert_same_weights(config.out_path, finished.out)
+    assert (config.out_path / "curves.csv").read_text() == (finished.out / "curves.csv").read_text()
     assert updates.count(("base", 3)) == 1
     assert updates.count(("base", 4)) == 2
 

@@ -25,9 +25,8 @@ from co_nystrom_lightning.training.online import OnlinePass
 def test_each_episode_starts_clean():
     network = co.Sequential(CoCausalConv(2, 3, 4), co.Lambda(torch.sin, takes_time=True)).eval()
     online, clips = OnlinePass(network, (2,)), torch.randn(10, 2, 6)
-    for clip in clips:
-        online.feed(Episode(clip, context=1))
-    torch.testing.assert_close(torch.stack(online.answers), network(clips)[:, :, 1:])
+    answers = [online.feed(Episode(clip, context=1)) for clip in clips]
+    torch.testing.assert_close(torch.stack(answers), network(clips)[:, :, 1:])
     metrics = online.metrics()
     assert metrics["state_bytes"] == 8 + 2 * 4 * 4
     assert metrics["kernel_share"] == 0.5
@@ -37,12 +36,11 @@ def test_each_episode_starts_clean():
 def test_steps_without_an_answer_are_nan():
     attention = CoWindowAttention(4, 1, 5, output="retroactive")
     network = co.Sequential(CoEncoder(attention, 2, 8)).eval()
-    online, clip = OnlinePass(network, (4,), causal=False), torch.randn(4, 7)
-    online.feed(Episode(clip[:, :3]))
+    online, clip = OnlinePass(network, (4,)), torch.randn(4, 7)
+    short = online.feed(Episode(clip[:, :3]))
     with pytest.raises(UsageError, match="lower --window"):
         online.metrics()
-    online.feed(Episode(clip))
-    short, whole = online.answers
+    whole = online.feed(Episode(clip))
     assert (short.shape, short.isnan().all()) == ((4, 3), True)
     assert whole.isnan().all(0).tolist() == [True] * 4 + [False] * 3
     torch.testing.assert_close(whole[:, -1], network(clip[None, :, 2:])[0, :, -1])
@@ -108,7 +106,7 @@ def test_a_folder_is_known_by_its_names_and_contents(tmp_path):
 def test_sigterm_ends_the_test(copied, monkeypatch):
     def feed(online, episode, feed=OnlinePass.feed):
         signal.raise_signal(signal.SIGTERM)
-        feed(online, episode)
+        return feed(online, episode)
 
     monkeypatch.setattr(OnlinePass, "feed", feed)
     before = signal.getsignal(signal.SIGTERM)

@@ -48,8 +48,7 @@ def test_the_online_pass_keeps_no_logits(task):
     (episode,) = task.test_episodes(0)
     streaming = online.OnlinePass(network, (1,))
     network.register_forward_pre_hook(lambda _, given: lengths.append(given[0].shape[2]))
-    streaming.feed(episode)
-    assert streaming.answers[0].shape == (1, 600)
+    assert streaming.feed(episode).shape == (1, 600)
     assert lengths == [online._STRETCH]
 
 
