@@ -76,6 +76,15 @@ def test_an_error_code_that_keeps_coming_is_dropped(dropped):
     assert dropped(put(usual(), STEPS[::25], 850)) == STEPS[::25].tolist()
 
 
+def test_two_error_codes_are_dropped(dropped):
+    values = put(put(usual(), STEPS[::50], 850), STEPS[25::50], -127)
+    assert dropped(values) == STEPS[::25].tolist()
+
+
+def test_a_marker_among_flags_is_dropped(dropped):
+    assert dropped(put(STEPS % 2, STEPS[::5], -200)) == STEPS[::5].tolist()
+
+
 def test_a_level_that_lasts_is_followed(dropped):
     values = put(usual() + 500 * (STEPS >= 800), [802, 900], [np.nan, 9999])
     assert dropped(values) == [800, 801, 803, 804, 805, 900]
@@ -135,6 +144,11 @@ REAL = {
     "heavy tails": np.random.default_rng(0).lognormal(0, 2, ROWS),
     "frequent spikes": usual() + 900 * (STEPS % 50 == 0),
     "two levels": usual() + 900 * (STEPS % 400 < 10),
+    "a load that feeds back": -200.0 * (STEPS % 7 < 2),
+    "a battery": np.choose(STEPS // 24 % 3, [-200.0, 0, 100]),
+    "three spikes of a size": usual() + 900 * (STEPS % 250 == 100),
+    "large sales after none": put(0 * STEPS, [750, 800, 900], 5000),
+    "large sales after one": put(0 * STEPS, [100, 800, 900], 5000),
     "a descent through -200": 600.0 - STEPS,
 }
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-__all__ = ["MARKERS", "OVERFLOW", "PATIENCE", "Fence", "is_constant"]
+__all__ = ["MARKERS", "MOST_REACH", "OVERFLOW", "PATIENCE", "Fence", "is_constant"]
 
 PATIENCE = 5
 _NINES = [float("9" * n + tail) for n in range(3, 9) for tail in ("", ".9", ".99", ".999")]
@@ -21,7 +21,7 @@ _INTEGER_ENDS = [2**15 - 1, -(2**15), 1 - 2**15, 2**16 - 1, 2**31 - 1, -(2**31),
 MARKERS = frozenset([-200, -99, -99.9, -99.99, *_NINES, *(-n for n in _NINES), *_INTEGER_ENDS])
 OVERFLOW = 1e30  # From here on, every number is a marker: 9.9e37, or the largest float32.
 
-_LEAST_REACH, _MOST_REACH = 10.0, 1000.0
+_LEAST_REACH, MOST_REACH = 10.0, 1000.0
 
 
 class Fence(NamedTuple):
@@ -36,14 +36,14 @@ class Fence(NamedTuple):
         """From the training readings, in time order. At least one must be a number."""
         known = cells[np.isfinite(cells)]
         plain = known[~np.isin(known, list(MARKERS)) & (np.abs(known) < OVERFLOW)]
-        if not len(plain) or (np.ptp(plain) == 0 and _is_switch(known, plain[0])):
+        if not len(plain) or _is_switch(known, plain):
             plain = known
         fence = cls._without_strays(plain)
         if is_constant(plain[(plain >= fence.low) & (plain <= fence.high)]):
             # It has no width of its own, so its size stands in. Zero has not even that.
-            usual = float(np.median(plain))
-            size = abs(usual) or 1.0
-            return cls(usual - size / 2, usual + size / 2, _LEAST_REACH if usual else _MOST_REACH)
+            if usual := float(np.median(plain)):
+                return cls(usual - abs(usual) / 2, usual + abs(usual) / 2, _LEAST_REACH)
+            return cls(-0.5, 0.5, 1e9)
         return fence
 
     @classmethod
@@ -63,8 +63,8 @@ class Fence(NamedTuple):
             inside = ordered[(ordered >= low) & (ordered <= high)]
             # The more a column's extremes stand out from its bulk, the further its next one may.
             bulk = float(np.ptp(np.quantile(inside, [0.05, 0.95])))
-            reach = 5 * float(high - low) / bulk if bulk else _MOST_REACH
-            fence = cls(float(low), float(high), min(max(reach, _LEAST_REACH), _MOST_REACH))
+            reach = 5 * float(high - low) / bulk if bulk else MOST_REACH
+            fence = cls(float(low), float(high), min(max(reach, _LEAST_REACH), MOST_REACH))
             beyond = np.maximum(low - readings, readings - high)
             kept = beyond <= fence.reach * (high - low)
             if not (beyond[kept] > 0).any():
@@ -107,16 +107,24 @@ def is_constant(cells: np.ndarray) -> bool:
 
 
 def _are_strays(readings: np.ndarray, far: np.ndarray) -> bool:
-    """Whether far readings come in short bursts that are rare, or repeat one error code."""
+    """Whether far readings come in short bursts that are rare, or repeat a few error codes."""
     edges = np.flatnonzero(np.diff(far, prepend=False, append=False))
     bursts = edges[1::2] - edges[::2]
     if (bursts > PATIENCE).any():
         return False
+    values = np.unique(readings[far])
+    if min(len(bursts), len(values)) >= 3 and np.ptp(values) < np.abs(values).min():
+        return False  # Like sizes that come again, but are measured anew, are a series' own spikes.
     if len(bursts) <= max(3, len(readings) // 1000):
         return True
-    return bool(np.ptp(readings[far]) == 0 and len(np.unique(readings[~far])) > 20)
+    return len(values) <= min(3, max(1, len(bursts) // 3)) and len(np.unique(readings[~far])) > 20
 
 
-def _is_switch(known: np.ndarray, off: float) -> bool:
-    """Whether a marker is just the other state of a column that has two, such as 0 and 65535."""
-    return bool(off == 0 and known.min() == 0 and np.mean(known != 0) > 0.05)
+def _is_switch(known: np.ndarray, plain: np.ndarray) -> bool:
+    """Whether a marker is just one of a column's few states: 0 or 65535, or -200, 0 or 200."""
+    states = np.unique(plain)
+    if len(plain) >= 0.95 * len(known) or len(states) > 3:
+        return False
+    if not states.any():
+        return known.min() in (0, -200)
+    return bool(known.min() == -200 and np.abs(known).max() <= 4 * np.abs(states).max())

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ...features import Column
 from ...features.columns import LIMIT
+from ...features.fence import MOST_REACH
 
 __all__ = ["Levels"]
 
@@ -45,7 +46,7 @@ class Levels(NamedTuple):
         mean, scale = np.transpose([(column.mean, column.scale) for column in targets])
         low, high = (low - mean) / scale, (high - mean) / scale
         # One width for a smooth series, up to the fence's whole reach for one that is all spikes.
-        jump = (high - low) * (reach / 10) ** 1.5
+        jump = (high - low) * (np.minimum(reach, MOST_REACH) / 10) ** 1.5
         early, late = (half.mean(axis=1) for half in np.array_split(training, 2, axis=1))
         rate = _RATE * (np.abs(late - early) < 0.5)
         return cls(np.array(places), low - jump, high + jump, jump, rate)
@@ -59,11 +60,11 @@ class Levels(NamedTuple):
 
     def step(self, token: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The token that the network sees, and the next state, whose first row is the offsets."""
-        values = token[self.places].astype(np.float64)
-        if ((values >= self.low) & (values <= self.high)).all():  # The usual row, made quick.
-            state = self.start()
-            state[1] = values
-            return token, state
+        usual = self.start()
+        usual[1] = token[self.places]
+        values = usual[1]
+        if not np.count_nonzero(values < self.low) + np.count_nonzero(values > self.high):
+            return token, usual
         token = token.copy()
         token[self.places], *after = self._shift(np, values, *state)
         return token, np.array(after, np.float64)
