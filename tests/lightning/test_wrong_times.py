@@ -123,6 +123,20 @@ def test_a_wrong_time_beside_a_real_gap(place, hours, stream):
     assert stream(rows).out[place - 16 :] == right[place - 16 :]
 
 
+@pytest.mark.parametrize("place", [9, 51, 52, 53])
+def test_a_wrong_time_among_many_gaps(place, stream):
+    rows = [row for i, row in enumerate(ROWS[:120]) if i % 2 == 0 or i > 2 * place - 3]
+    right = stream(rows[:place] + rows[place + 1 :]).out
+    rows[place : place + 1] = moved(rows[place : place + 1], 50)
+    assert stream(rows).out[place + 1 :] == right[place:]
+    assert stream(rows[: place + 1], rows).out[place + 1 :] == right[place:]
+
+
+def test_rows_that_are_far_apart_are_followed_after_an_outage(plain):
+    later = moved(ROWS[:1], 20_000) + [moved(ROWS[:1], 20_150 + 150 * i)[0] for i in range(8)]
+    assert plain(ROWS[:9] + later).out[9:] == plain(later).out != []
+
+
 def test_two_rows_that_changed_places_both_count(stream):
     swapped = stream([*ROWS[:7], ROWS[8], ROWS[7], *ROWS[9:14]]).out
     assert len(swapped) == 14

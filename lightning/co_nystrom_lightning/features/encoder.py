@@ -31,6 +31,7 @@ class RowEncoder:
         self.periods = np.array([CYCLES[name].total_seconds() for name in cycles])
         self._numeric = sum(not column.categories for column in columns)
         self.limits = np.array([column.limit or LIMIT for column in columns[: self._numeric]])
+        self._floors = -self.limits
         flags = [(i, code) for i, c in enumerate(columns) for code in range(len(c.categories))]
         self._flag_columns, self._flag_codes = np.array(flags, dtype=int).reshape(-1, 2).T
 
@@ -105,15 +106,19 @@ class RowEncoder:
             Tokens `(size, T)` in float32, and the `last` for the rows that follow.
         """
         missing = np.isnan(values)
-        if len(values) == 1:  # A live row, for which the search costs more than all the rest.
+        if not (has_gaps := np.count_nonzero(missing)):
+            held = values
+        elif len(values) == 1:  # A live row, for which the search costs more than all the rest.
             held = np.where(missing, last, values)
         else:
             newest = np.maximum.accumulate(~missing * np.arange(1, len(values) + 1)[:, None])
             held = np.take_along_axis(np.vstack([last, values]), newest, axis=0)
-        numbers = np.minimum(np.maximum(held[:, : self._numeric], -self.limits), self.limits)
-        numbers[np.isnan(numbers)] = 0
-        flags = held.take(self._flag_columns, axis=1) == self._flag_codes
-        parts = [numbers, flags, missing]
+        numbers = np.minimum(np.maximum(held[:, : self._numeric], self._floors), self.limits)
+        parts = [numbers, missing]
+        if has_gaps:
+            numbers[np.isnan(numbers)] = 0
+        if len(self._flag_codes):
+            parts.insert(1, held.take(self._flag_columns, axis=1) == self._flag_codes)
         if self.cycles:
             parts.append(calendar_features(clock, self.periods))
         return np.concatenate(parts, axis=1, dtype=np.float32).T, held[-1]

@@ -49,7 +49,7 @@ class Screen:
         cells, notices = dict(row), []
         for name, watch in self._watches.items():
             value, fence = cells[name], watch.fence
-            if not math.isfinite(value):
+            if (fence.low <= value <= fence.high and not watch.run) or not math.isfinite(value):
                 continue
             waited = watch.run == PATIENCE
             if not watch.accepts(value):

@@ -23,6 +23,7 @@ __all__ = ["AGREEING", "SHORT_GAP", "Clock"]
 AGREEING = 3
 SHORT_GAP = 100  # In steps. Rows agree if they are in order, and no further apart than this.
 _MOST_WAITING = 10
+_MOST_REPEATED = 50  # A checkpoint costs as much as twenty rows, so gaps this near share one.
 
 
 class _Waiting(NamedTuple):
@@ -32,12 +33,16 @@ class _Waiting(NamedTuple):
 
 
 class _Doubt(NamedTuple):
-    """A gap that has just been crossed by `row`, with the time, rows and state from before it."""
+    """A gap that `row` has just crossed, with the time and the number of rows from before it.
+
+    The state from before it is `checkpoint`, followed by the rows `since`.
+    """
 
     row: Row
     time: int
     rows: int
     checkpoint: dict[str, Any]
+    since: list[Row]
 
 
 class Clock:
@@ -54,6 +59,8 @@ class Clock:
         waiting, doubts = (state["waiting"], state["doubts"]) if state else ((), ())
         self._waiting = [_Waiting(time, Row(*row), done) for time, row, done in waiting]
         self._doubts = [_Doubt(Row(*row), *rest) for row, *rest in doubts]
+        self._checkpoint: dict[str, Any] | None = None
+        self._since: list[Row] = []
 
     @property
     def settled(self) -> int | None:
@@ -75,13 +82,14 @@ class Clock:
         """
         assert row.time is not None
         feed, new = self._feed, _Waiting(row.time, row)
-        if feed.newest is None:
-            yield from self._step_all([new], report)
+        short = min(SHORT_GAP, feed.longest_gap)
+        if feed.newest is None or (not self._waiting and self._fits(new, short)):
+            yield self._step(new, report)
             return
         run = self._agreeing_with(new)
         # A first row has nothing to vouch for it, so it is no ground for filling a long gap.
         is_lone = feed.rows == 1 and (len(self._waiting) < AGREEING or len(run) >= AGREEING)
-        reach = min(SHORT_GAP, feed.longest_gap) if is_lone else feed.longest_gap
+        reach = short if is_lone else feed.longest_gap
         is_behind = feed.has_passed(new.time)
         if is_behind and (late := self._take_back(run, report)):
             early = self._waiting
@@ -97,7 +105,7 @@ class Clock:
         for earlier in sorted(self._waiting, key=lambda waiting: waiting.time):
             if self._fits(earlier, reach) and feed.is_after(earlier.time, new.time):
                 self._waiting = [later for later in self._waiting if later.time > earlier.time]
-                yield from self._step(earlier, report)
+                yield self._step(earlier, report)
         if not self._fits(new, feed.longest_gap):
             raise UsageError(feed.misfit(new.time, feed.longest_gap))
         if not self._fits(new, reach := min(reach, SHORT_GAP) if patient else reach):
@@ -119,8 +127,11 @@ class Clock:
     def _agreeing_with(self, new: _Waiting) -> list[_Waiting]:
         """The waiting rows that lead up to a new one, and that one."""
         feed, run = self._feed, [new]
+        # A feed whose rows are always far apart must be followed too, if later.
+        is_stuck = len(self._waiting) >= 2 * AGREEING
+        reach = feed.longest_gap if is_stuck else min(SHORT_GAP, feed.longest_gap)
         for earlier in sorted(self._waiting, key=lambda waiting: -waiting.time):
-            is_near = feed.steps(earlier.time, run[0].time) <= min(SHORT_GAP, feed.longest_gap)
+            is_near = feed.steps(earlier.time, run[0].time) <= reach
             if is_near and feed.is_after(earlier.time, run[0].time):
                 run.insert(0, earlier)
         return run
@@ -143,7 +154,9 @@ class Clock:
             f"going back to {to_datetime(doubt.time)}"
         )
         self._predictor._roll_back(doubt.checkpoint)
-        self._doubts = doubts[:-1]
+        for row in doubt.since:
+            self._predictor._take(Row(*row), lambda _: None)
+        self._doubts, self._checkpoint = doubts[:-1], None
         # With no hole where it came, the row was only early, and the next may show its place.
         self._waiting = [_Waiting(doubt.row.time, doubt.row, True)] if distance <= 1 else []
         return run
@@ -158,7 +171,7 @@ class Clock:
             + ", as a new stream"
             * anew
         )
-        self._doubts.clear()
+        self._doubts, self._checkpoint = [], None
         if anew:
             self._predictor._start_anew()
         yield from self._step_all(run, report)
@@ -167,12 +180,19 @@ class Clock:
         """All other rows stop waiting. These do so one by one, since a save may come between."""
         self._waiting = list(rows)
         while self._waiting:
-            yield from self._step(self._waiting.pop(0), report)
+            yield self._step(self._waiting.pop(0), report)
 
-    def _step(self, taken: _Waiting, report: Report) -> Iterator[Answer | None]:
+    def _step(self, taken: _Waiting, report: Report) -> Answer | None:
         feed, predictor = self._feed, self._predictor
         if feed.newest is not None and feed.rows_between(feed.newest, taken.time) > 1:
-            self._doubts.append(_Doubt(taken.row, feed.newest, feed.rows, predictor._checkpoint()))
+            if self._checkpoint is None:
+                self._checkpoint, self._since = predictor._checkpoint(), []
+            before = self._checkpoint, list(self._since)
+            self._doubts.append(_Doubt(taken.row, feed.newest, feed.rows, *before))
         answer = predictor._take(taken.row, report)
+        if self._checkpoint is not None and len(self._since) < _MOST_REPEATED:
+            self._since.append(taken.row)
+        else:
+            self._checkpoint = None
         self._doubts = [doubt for doubt in self._doubts if feed.rows - doubt.rows < AGREEING]
-        yield None if taken.is_answered else answer
+        return None if taken.is_answered else answer

@@ -24,7 +24,9 @@ class ForecastPredictor(TablePredictor):
         super().__init__(spec["table"])
         encoder = self.feed.encoder
         self._targets = [encoder.columns[encoder.index(name)] for name in spec["targets"]]
-        self._horizon = config.horizon
+        self._names, self._horizon = list(spec["targets"]), config.horizon
+        self._scales = np.repeat([column.scale for column in self._targets], self._horizon)
+        self._means = np.repeat([column.mean for column in self._targets], self._horizon)
         self._levels = Levels(*map(np.array, spec["levels"])) if "levels" in spec else None
         self._shifts = np.zeros((3, len(self._targets)))
         self.network = build_network(config, spec)
@@ -36,11 +38,13 @@ class ForecastPredictor(TablePredictor):
         output = super()._advance(token, update_state)
         if update_state:
             self._shifts = shifts
-        return None if output is None else output + shifts[0].repeat(self._horizon)
+        if output is None or not np.count_nonzero(shifts[0]):
+            return output
+        return output + shifts[0].repeat(self._horizon)
 
     def _answer(self, output: np.ndarray) -> Answer:
-        pairs = zip(self._targets, output.reshape(-1, self._horizon), strict=True)
-        return {"forecast": {column.name: column.unscale(row).tolist() for column, row in pairs}}
+        rows = (output.astype(np.float64) * self._scales + self._means).reshape(-1, self._horizon)
+        return {"forecast": dict(zip(self._names, rows.tolist(), strict=True))}
 
     def _exported_network(self) -> nn.Module:
         if self._levels is None:
@@ -50,7 +54,7 @@ class ForecastPredictor(TablePredictor):
     def _exported_answer(self) -> tuple[nn.Module, dict[str, Any]]:
         return _Unscale(self._targets), {
             "meaning": "(streams, targets, horizon): the next values, in each column's own units",
-            "targets": [column.name for column in self._targets],
+            "targets": self._names,
             "horizon": self._horizon,
         }
 
