@@ -8,6 +8,7 @@ All branches get the same updates on the same batches, so only the landmarks set
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -53,10 +54,24 @@ class Pipeline:
             self.task = find_task(config.task).task(config)
             if is_new(config, overwrite):
                 check_limits(config, self.task.spec)
+            else:
+                self._check_read_as_before(RunFolder(config.out_path).current)
         self._claim = Claim(config, self.task.data_digest, overwrite)
         self._team = Team(config)
         for note in self.task.notes:
             console.print(printable(note), style="dim")
+
+    def _check_read_as_before(self, folder: RunFolder) -> None:
+        """Weights fit only the inputs that they were trained on, whatever the table's bytes."""
+        description = SavedModel(folder.model).description
+        if not (description.exists() and folder.holds(self.config, self.task.data_digest)):
+            return
+        before = _table_inputs(read_json(description).get("spec", {}))
+        if before and before != _table_inputs(self.task.spec):
+            raise UsageError(
+                "this release reads the table's columns differently than the one that trained "
+                f"{folder.path}: that model still streams, and `run --overwrite` trains it anew"
+            )
 
     @property
     def folder(self) -> RunFolder:
@@ -200,3 +215,11 @@ class Pipeline:
             raise UsageError(
                 f"{self.folder.path} holds no trained model: run `co-nystrom fit` first"
             )
+
+
+def _table_inputs(spec: Mapping[str, Any]) -> list[Any]:
+    if "table" not in spec:
+        return []
+    encoder = spec["table"]["encoder"]
+    columns = [(column["name"], *column["categories"]) for column in encoder["columns"]]
+    return [*columns, *encoder["cycles"]]

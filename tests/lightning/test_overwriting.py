@@ -189,6 +189,17 @@ def test_the_command_that_began_a_released_run_resumes_it(released):
     assert_close({key: weights[key] for key in known}, known)
 
 
+def test_a_run_whose_table_was_read_differently_is_not_continued(released, refused):
+    description = released / "model" / "model.json"
+    stored = json.loads(description.read_text())
+    stored["spec"]["table"]["encoder"]["columns"].reverse()
+    description.write_text(json.dumps(stored))
+    before = contents(released)
+    assert "columns differently" in refused("evaluate", released, "--data=sensor.csv")
+    assert contents(released) == before
+    assert main(["fit", str(released), "--data=sensor.csv", *OTHER]) == 0
+
+
 def test_generated_clips_are_the_runs_own_unless_they_are_the_data(tmp_path):
     pytest.importorskip("av")
     from co_nystrom_lightning.tasks.video import generated, task
