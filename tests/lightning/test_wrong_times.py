@@ -133,8 +133,24 @@ def test_a_wrong_time_among_many_gaps(place, stream):
 
 
 def test_rows_that_are_far_apart_are_followed_after_an_outage(plain):
-    later = moved(ROWS[:1], 20_000) + [moved(ROWS[:1], 20_150 + 150 * i)[0] for i in range(8)]
+    later = [moved(ROWS[:1], 20_000 + 101 * i)[0] for i in range(7)]
     assert plain(ROWS[:9] + later).out[9:] == plain(later).out != []
+
+
+@pytest.mark.parametrize("hours", [720, 72_000])
+def test_a_clock_that_ran_ahead_comes_back_between_two_runs(hours, stream):
+    ahead = ROWS[:9] + moved(ROWS[9:13], hours)
+    right = stream(ahead + ROWS[13:18]).out
+    assert len(right) == 18
+    assert stream(ahead, ROWS[13:18]).out == right
+    assert stream(ahead, *([row] for row in ROWS[13:18])).out == right
+
+
+def test_a_row_on_a_weekend_does_not_cost_mondays(tmp_path):
+    days = rows_at(pd.date_range("2024-05-06", periods=40))
+    weekdays = [row for i, row in enumerate(days) if i % 7 < 5]
+    stream = train(tmp_path, weekdays)
+    assert stream(days).out == stream(weekdays).out
 
 
 def test_two_rows_that_changed_places_both_count(stream):

@@ -46,7 +46,9 @@ class Timeline:
         steps = (time - self._start + self._step // 2) // self._step
         if self._frequency == "B":
             first = np.datetime64(self._origin.date())
-            return int(np.busday_count(first, first + np.timedelta64(steps, "D")))
+            # A row on a weekend must not take the place of Monday's, which is still to come.
+            day = np.busday_offset(first + np.timedelta64(steps, "D"), 0, roll="backward")
+            return int(np.busday_count(first, day))
         return steps
 
     def time(self, slot: int) -> int:

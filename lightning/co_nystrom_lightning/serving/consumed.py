@@ -55,7 +55,8 @@ class Consumed:
         newest = self._feed.newest
         self._times: OrderedDict[int, int] = OrderedDict()  # by mark, oldest first
         self._first: tuple[int, int] | None = None if newest is None else (0, _LONG_AGO)
-        self._forgotten = _LONG_AGO  # The latest time of a row that is not remembered.
+        # The latest time of a row that is not remembered.
+        self._forgotten = _LONG_AGO if newest is None else newest
         self._earliest = None if newest is None else _LONG_AGO  # Of the times that have settled.
         self._repeats = False  # Whether new rows have equalled old ones, as undated ones can.
         if state is not None:
@@ -115,6 +116,8 @@ class Consumed:
         assert feed.origin is not None
         if self._is_matched:  # So this is the same source, with a row revised or filled in.
             return True
+        if self._earliest is not None and at > max(self._earliest, self._forgotten):
+            return False  # Had it come, it would be remembered.
         if self._places is None:
             self._places = {feed.rows_between(feed.origin, t) for t in self._times.values()}
         place, is_unrelated = feed.rows_between(feed.origin, at), False

@@ -68,7 +68,7 @@ def live_rows(
         if not cells:
             problem = f"the line is over {LONGEST_LINE:,} characters long"
             yield line, parser.parse([])._replace(problems=[problem])
-        elif is_blank(record) and not source.is_unended:
+        elif table_format.time is None and is_blank(record) and not source.is_unended:
             yield line, parser.parse([""] * width)
         elif cells != header:
             is_numbered = numbered and len(cells) == width + 1 and cells[0].isdecimal()
