@@ -1,16 +1,15 @@
 """What people read while a command works."""
 
+import os
 import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-__all__ = ["if_slow", "printable", "say", "status"]
 
 # Control characters, line separators, marks that reverse the text, and a file name's stray bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -30,6 +29,12 @@ def say(line: object) -> None:
     """Tells the user, on stderr, what is happening or what went wrong."""
     if sys.stderr is not None:  # `print` would take None for stdout.
         print(printable(line), file=sys.stderr, flush=True)
+
+
+def discard_stdout() -> None:
+    """Call it after a `BrokenPipeError`, which Python's flush at exit would raise again."""
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 @contextmanager

@@ -16,11 +16,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import UsageError
-from ..tasks.base.predictor import Predictor
-from ..terminal import say
-from .pipes import discard_stdout
-
-__all__ = ["Session"]
+from ..tasks.base import Predictor
+from ..terminal import discard_stdout, say
 
 _CHUNK = 16_384
 _PATIENCE = 0.1  # Seconds for which a silent input keeps a signal or a save waiting.

@@ -1,11 +1,10 @@
 """From bytes to text."""
 
 import codecs
+from pathlib import Path
 from typing import Any
 
 from .errors import TableError
-
-__all__ = ["decode_text"]
 
 _KNOWN = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
 _MESS = 3  # The usual 0.2 refuses a short header of units. UTF-16 read as UTF-8 scores about 4.
@@ -43,6 +42,14 @@ def decode_text(
             f"The bytes {data[error.start : error.end]!r} on line {line} are not {encoding}. "
             f"Mend the file, or {advice}."
         ) from None
+
+
+def decode_file(path: Path) -> str:
+    """For a file that `--encoding` does not apply to."""
+    try:
+        return decode_text(path.read_bytes(), advice="save it as UTF-8")[0]
+    except TableError as error:
+        raise TableError(f"{path}: {error}") from None
 
 
 def _is_doubtful(match: Any, data: bytes) -> bool:

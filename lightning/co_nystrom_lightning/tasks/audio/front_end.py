@@ -7,19 +7,11 @@ import torch
 from torch import Tensor
 
 from co_nystrom import StreamingModule
-from co_nystrom.extension import (
-    Array,
-    Kernel,
-    Plan,
-    view,
-    views,
-)
+from co_nystrom.extension import Array, Kernel, Plan, view, views
 from co_nystrom.functional.ring import span
 from co_nystrom.modules.base import State
 
 from .mel_kernel import fft_tables, log_mel_steps
-
-__all__ = ["LogMel"]
 
 _QUIETEST = -28.0  # 120 dB under full scale
 _RANGE = 18.4  # 80 dB

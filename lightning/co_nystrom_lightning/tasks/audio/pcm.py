@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...errors import UsageError
-from ..base.predictor import Report
-
-__all__ = ["as_samples", "check_clip", "check_floats", "read_pcm"]
+from ..base import Report
 
 _SIGNATURES = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"FORM", b".snd", b"caff")
 _MP3_TAGS = (b"ID3\x02", b"ID3\x03", b"ID3\x04")

@@ -17,8 +17,6 @@ from ...data.features import Column
 from ...data.features.columns import LIMIT
 from ...data.features.fence import MOST_REACH
 
-__all__ = ["Levels"]
-
 _RATE = 0.01
 
 

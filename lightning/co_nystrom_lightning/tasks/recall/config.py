@@ -13,8 +13,6 @@ from ...errors import UsageError
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["RecallConfig"]
-
 _MOST_STEPS = 100_000  # of one stream, which training takes whole
 
 
@@ -66,10 +64,6 @@ class RecallConfig(RunConfig):
                 f"a stream would have {steps:,} steps, and the most is {_MOST_STEPS:,}: "
                 "lower --segments, --window or --load"
             )
-        if self.model not in ("nystrom", "abc"):
-            self._refuse(["landmarks"], f"--model {self.model}")
-        if self.model == "none":
-            self._refuse(["heads"], "--model none")
 
     @property
     def opening(self) -> int:

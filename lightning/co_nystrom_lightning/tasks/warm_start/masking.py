@@ -12,8 +12,6 @@ from ..text.tokenizers import Pretrained
 from .config import WarmStartConfig
 from .network import Masked
 
-__all__ = ["Masker"]
-
 _MASKED, _REPLACED = 0.8, 0.1  # Of the tokens that are asked for. The rest stay as they are.
 _TOKENS_PER_TEST_BATCH = 1024
 _LINES_AT_ONCE = 1000  # A tokenizer keeps hundreds of bytes for each token of a call.
@@ -34,7 +32,7 @@ class Masker:
             text = re.sub(rf"(?<!\S)(?:{words})(?!\S)", lambda _: mask, text)
         lines = text.splitlines(keepends=True)
         starts = range(0, len(lines), _LINES_AT_ONCE)
-        parts = (self._tokenizer.numbers("".join(lines[i : i + _LINES_AT_ONCE])) for i in starts)
+        parts = (self._tokenizer.numbers("".join(lines[i : i + _LINES_AT_ONCE]))[0] for i in starts)
         return np.fromiter((number for part in parts for number in part), np.int32)
 
     def draw(self, stream: np.ndarray, rng: np.random.Generator) -> Batch:

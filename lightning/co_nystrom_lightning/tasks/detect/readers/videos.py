@@ -12,8 +12,6 @@ from ....data.copies import require_splits, without_copies
 from ....errors import UsageError
 from ..recordings import Corpus, Recording, hold_out
 
-__all__ = ["Matrix", "Video", "thumos_corpus"]
-
 CLASSES = [
     "Background",
     "BaseballPitch",
@@ -97,9 +95,7 @@ def thumos_corpus(
     splits = without_copies(splits, _fingerprint, lambda video: video.name, "video", notes)
     require_splits(splits, files[0].parent, notes)
     return Corpus(
-        train=splits["train"],
-        validation=splits["validation"],
-        test=splits["test"],
+        **splits,
         classes=CLASSES,
         background=CLASSES[0],
         source={"vectors": widths},
