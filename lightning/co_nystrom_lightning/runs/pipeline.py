@@ -8,7 +8,6 @@ All branches get the same updates on the same batches, so only the landmarks set
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -27,16 +26,14 @@ from ..terminal import printable, status
 from ..training import OnlineEvaluation, TaskData
 from ..training.landmarks import nystrom_layers
 from ..training.online import telling_of_compiling
-from .checkpoints import RECORD, read_checkpoint
 from .claim import Claim
-from .curves import Point, plot_curves, write_curves
 from .folder import RunFolder
-from .launch import Launch, lost_a_process
 from .limits import check_limits, is_new
-from .phases import Phase, Record, fit_phase, new_learner
-from .progress import TrainingProgress, progress_bar
+from .phases import Phase, new_learner
+from .progress import progress_bar
 from .saved_model import SavedModel
 from .trainers import quiet, tester
+from .training import Training
 
 _FINETUNE_RATE = 1 / 3
 
@@ -60,17 +57,30 @@ class Pipeline:
             self.task = self.data.task
             if is_new(config, overwrite):
                 check_limits(config, self.task.spec)
+            else:
+                self._check_read_as_before(RunFolder(config.out_path).current)
         self._has_landmarks = config.mechanism.has_landmarks
         if is_builder(config.model):  # So does a bad builder.
             layers = nystrom_layers(self._new_network())
             self._has_landmarks &= any(layer.key_landmarks is None for layer in layers)
             if config.trainable_landmarks and not self._has_landmarks:
                 console.print(f"--trainable-landmarks has no effect on --model {config.model}.")
-        self._launch = Launch(config)
-        self._curves_changed = False
         self._claim = Claim(config, self.task.data_digest, overwrite)
+        self._training = Training(self.data, console)
         for note in self.task.notes:
             console.print(printable(note), style="dim")
+
+    def _check_read_as_before(self, folder: RunFolder) -> None:
+        """Weights fit only the inputs that they were trained on, whatever the table's bytes."""
+        description = SavedModel(folder.model).description
+        if not (description.exists() and folder.holds(self.config, self.task.data_digest)):
+            return
+        before = _table_inputs(read_json(description).get("spec", {}))
+        if before and before != _table_inputs(self.task.spec):
+            raise UsageError(
+                "this release reads the table's columns differently than the one that trained "
+                f"{folder.path}: that model still streams, and `run --overwrite` trains it anew"
+            )
 
     @property
     def folder(self) -> RunFolder:
@@ -82,7 +92,7 @@ class Pipeline:
 
     def close(self) -> None:
         """Ends the training processes, and lets others use the folder."""
-        self._launch.close()
+        self._training.close()
         self._claim.release()
 
     def run(self) -> Metrics:
@@ -95,7 +105,7 @@ class Pipeline:
     def fit(self) -> None:
         """Trains the base model, and fine-tunes it as it is."""
         self._fit()
-        self._end_training()
+        self._training.finish(self.folder)
         self._claim.commit()
 
     def _fit(self) -> None:
@@ -107,9 +117,9 @@ class Pipeline:
         """Fixes the base model's landmarks with k-means, and fine-tunes that."""
         if not self._has_landmarks:
             self.console.print(f"--model {self.config.model} has no landmarks to fix.")
-            return self._end_training()
+            return self._training.finish(self.folder)
         self._fix_landmarks()
-        self._end_training()
+        self._training.finish(self.folder)
         self._claim.commit()
 
     def _fix_landmarks(self) -> None:
@@ -122,7 +132,7 @@ class Pipeline:
         """Tests each saved variant, and scores it beside the baselines."""
         self._require_fit()
         read_json(self.saved.description)  # No scores for a model that cannot be loaded.
-        self._end_training()
+        self._training.finish(self.folder)
         networks = {name: self._saved_network(name) for name in self.saved.variants(self.config)}
         with telling_of_compiling():
             if isinstance(self.task, OnlineTask):
@@ -196,7 +206,9 @@ class Pipeline:
 
     def _base_network(self) -> nn.Module:
         config, network = self.config, self._new_network()
-        self._train(Phase("base", config, config.steps, config.learning_rate), network)
+        self._training.run(
+            Phase("base", config, config.steps, config.learning_rate), network, self.folder
+        )
         return network
 
     def _finetuning(self, name: str, config: RunConfig, fixes_landmarks: bool) -> Phase:
@@ -206,59 +218,10 @@ class Pipeline:
 
     def _finetune(self, variant: str, fixes_landmarks: bool = False) -> None:
         network = self._base_network()
-        self._train(self._finetuning(variant, self.config, fixes_landmarks), network)
+        self._training.run(
+            self._finetuning(variant, self.config, fixes_landmarks), network, self.folder
+        )
         self.saved.save(variant, network, self.config, self.task.spec)
-
-    def _train(self, phase: Phase, network: nn.Module) -> None:
-        """Runs what is left of a phase, and gives the network its best weights."""
-        path, console = self.folder.checkpoint(phase.name), self.console
-        saved = read_checkpoint(path) if path.exists() else None
-        record, done = Record(path, saved), saved["global_step"] if saved else 0
-        if done < phase.updates or (phase.fixes_landmarks and not saved):
-            if done:
-                console.print(f"Resuming {phase.name} from update {done}.")
-            if phase.name in self.config.phases:
-                others, steps, file = self._curves(), self.config.steps, self.folder.curves
-                record.on_save = lambda own: write_curves(others | {phase.name: own}, steps, file)
-                self._curves_changed = True
-            logs = self.config.logger == "tensorboard" and phase.name in self.config.phases
-            events = self.folder.events(phase.name).resolve() if logs else None
-            try:
-                with status(console, "waiting for the other processes"):
-                    self._launch.connect(self.folder.config)
-                    self._launch.share((phase, saved, self.task.data_digest))
-                with progress_bar(console, f"train {phase.name}", phase.updates, done) as update:
-                    progress = TrainingProgress(update, record)
-                    fit_phase(phase, network, self.data, record, [progress], events)
-            except RuntimeError as error:
-                if not lost_a_process(error):
-                    raise
-                raise UsageError(
-                    "another training process has ended: the same command resumes the run"
-                ) from error
-            if not (record.improved or phase.first_update):
-                console.print(
-                    "No update lowered the validation loss, so the starting weights are kept. "
-                    "More data, or a lower --learning-rate or --validate-every, may help."
-                )
-        if record.best_weights:
-            network.load_state_dict(record.best_weights)
-
-    def _curves(self) -> dict[str, list[Point]]:
-        """Of each phase that has one in its checkpoint."""
-        curves = {}
-        for name in self.config.phases:
-            with suppress(FileNotFoundError, KeyError, UsageError):
-                curves[name] = read_checkpoint(self.folder.checkpoint(name))[RECORD]["curve"]
-        return curves
-
-    def _end_training(self) -> None:
-        """Lets the other processes go, and draws the curves."""
-        self._launch.dismiss()
-        plot = self.folder.curves_plot
-        if (self._curves_changed or not plot.exists()) and (curves := self._curves()):
-            plot_curves(curves, self.config.steps, plot)
-        self._curves_changed = False
 
     def _already_trained(self, variant: str) -> bool:
         trained = variant in self.saved.variants(self.config)
@@ -271,3 +234,11 @@ class Pipeline:
             raise UsageError(
                 f"{self.folder.path} holds no trained model: run `co-nystrom fit` first"
             )
+
+
+def _table_inputs(spec: Mapping[str, Any]) -> list[Any]:
+    if "table" not in spec:
+        return []
+    encoder = spec["table"]["encoder"]
+    columns = [(column["name"], *column["categories"]) for column in encoder["columns"]]
+    return [*columns, *encoder["cycles"]]

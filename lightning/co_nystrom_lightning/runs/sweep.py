@@ -43,7 +43,7 @@ class Sweep(Pipeline):
         self._fit()
         base, exact = self._base_network(), self._saved_network("window")
         fixed = {count: self._fixed(base, count) for count in counts}
-        self._end_training()
+        self._training.finish(self.folder)
         with telling_of_compiling():
             rows: Metrics = {"window": self._measure("window", exact)}
             for count in counts:
@@ -67,7 +67,8 @@ class Sweep(Pipeline):
     def _fixed(self, base: nn.Module, count: int) -> nn.Module:
         network = self._with_landmarks(base, count)
         config = replace(self.config, model="nystrom", landmarks=count)
-        self._train(self._finetuning(f"sweep-{count}", config, fixes_landmarks=True), network)
+        phase = self._finetuning(f"sweep-{count}", config, fixes_landmarks=True)
+        self._training.run(phase, network, self.folder)
         return network.eval()
 
     def _measure(self, name: str, network: Any) -> dict[str, float]:

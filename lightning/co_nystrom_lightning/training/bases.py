@@ -29,7 +29,8 @@ else:
         pass
 
     class Module(pl.LightningModule, *_twin("LightningModule")):
-        pass
+        if _twin("LightningModule"):  # It would take the other's defaults for overrides.
+            configure_sharded_model = val_dataloader = None
 
 
 __all__ = ["Callback", "DataModule", "Module"]

@@ -65,9 +65,9 @@ def test_tensorboard_gets_the_curves_and_overwrite_removes_them(command):
 
 def test_bfloat16_is_another_run_near_the_first(command, finished, refused):
     assert main(["run", *command, "--precision=bf16-mixed"]) == 0
-    ours, full = (json.loads(Path(f, "metrics.json").read_text()) for f in ("run", finished.out))
-    assert 0 < abs(ours["fixed"]["mse"] / full["fixed"]["mse"] - 1) < 0.1
-    assert ours["fixed"]["stream_gap"] < 1e-4
+    ours, full = (pd.read_csv(Path(f, "curves.csv"))["train/loss"] for f in ("run", finished.out))
+    assert 0 < abs(ours.mean() / full.mean() - 1) < 0.1
+    assert json.loads(Path("run/metrics.json").read_text())["fixed"]["stream_gap"] < 1e-4
     assert "--precision was bf16-mixed" in refused("run", *command)
     assert "bf16-mixed, got 16-mixed" in refused("run", *command, "--precision=16-mixed")
 

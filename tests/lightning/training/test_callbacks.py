@@ -179,3 +179,5 @@ def test_the_trainer_of_the_other_distribution():
     fitter.fit(model, loader())
     assert isinstance(attention(model).key_landmarks, nn.Parameter)
     assert fitter.test(model, loader(4), verbose=False)[0]["online/stream_gap"] < 1e-4
+    other.Trainer(**options).fit(ours := learner(), loader())
+    assert ours.global_step == 3
