@@ -23,6 +23,7 @@ nav:
       - Come from co.TransformerEncoder: converting.md
       - Replace nn.MultiheadAttention: drop-ins.md
       - Use your own table or audio: own-data.md
+      - Train in your own Lightning Trainer: lightning.md
       - Train on long streams in chunks: chunks.md
       - Freeze a model: freezing.md
       - Serve many streams: many-streams.md

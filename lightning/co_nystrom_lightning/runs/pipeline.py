@@ -206,9 +206,8 @@ class Pipeline:
 
     def _base_network(self) -> nn.Module:
         config, network = self.config, self._new_network()
-        self._training.run(
-            Phase("base", config, config.steps, config.learning_rate), network, self.folder
-        )
+        phase = Phase("base", config, config.steps, config.learning_rate)
+        self._training.run(phase, network, self.folder)
         return network
 
     def _finetuning(self, name: str, config: RunConfig, fixes_landmarks: bool) -> Phase:
@@ -218,9 +217,8 @@ class Pipeline:
 
     def _finetune(self, variant: str, fixes_landmarks: bool = False) -> None:
         network = self._base_network()
-        self._training.run(
-            self._finetuning(variant, self.config, fixes_landmarks), network, self.folder
-        )
+        phase = self._finetuning(variant, self.config, fixes_landmarks)
+        self._training.run(phase, network, self.folder)
         self.saved.save(variant, network, self.config, self.task.spec)
 
     def _already_trained(self, variant: str) -> bool:

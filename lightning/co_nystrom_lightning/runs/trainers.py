@@ -82,7 +82,8 @@ def _plain(logger: Any = False, enable_checkpointing: bool = False, **options: A
 @contextmanager
 def quiet() -> Iterator[None]:
     """Mutes Lightning's tips, and gives Ctrl-C, which it catches, its usual meaning."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    names = "pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric"
+    loggers = [logging.getLogger(name) for name in names]
     on_interrupt = signal.getsignal(signal.SIGINT)
     levels = [logger.level for logger in loggers]
     for logger in loggers:
