@@ -17,7 +17,12 @@ from zoo import RETRO, C, nystrom
 
 
 def test_public_names():
-    assert co_nystrom.testing.__all__ == ["ConformanceError", "check_module", "definition"]
+    assert co_nystrom.testing.__all__ == [
+        "ConformanceError",
+        "check_module",
+        "define",
+        "definition",
+    ]
 
 
 def test_the_kit_needs_no_test_library():

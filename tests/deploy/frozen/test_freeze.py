@@ -3,6 +3,7 @@
 import copy
 import pickle
 from functools import partial
+from types import SimpleNamespace
 
 import continual as co
 import pytest
@@ -13,7 +14,7 @@ from torch import nn
 from abc_zoo import abc
 from co_nystrom import freeze, restore, snapshot
 from co_nystrom.deploy import NoLowering, lowering_rule
-from co_nystrom.kernels import plan
+from co_nystrom.kernels import runner
 from co_nystrom.testing import definition
 from co_nystrom.testing.compare import require_close
 from recurrent_zoo import block
@@ -156,12 +157,15 @@ def test_small_values_keep_their_digits(activation):
 
 
 def test_a_step_is_one_native_call(monkeypatch):
-    calls, between = [], plan._run_between
-    monkeypatch.setattr(plan, "_run_between", lambda *args: calls.append(between(*args)))
-    monkeypatch.setattr(plan, "_run", None, raising=True)
+    calls, between = [], runner._run_between
+
+    def counting(signature):
+        return lambda *args: calls.append(between.compile(signature)(*args))
+
+    monkeypatch.setattr(runner, "_run_between", SimpleNamespace(compile=counting))
     model = co.Sequential(HOST["residual"](), encoder(nystrom(), depth=3), nn.ReLU(), HOST["gru"]())
     frozen = freeze(model, 20)
-    calls.clear()
+    monkeypatch.setattr(runner, "_run", None, raising=True)
     run(frozen, torch.randn(5, 20, C))
     assert len(calls) == 5
     assert between.targetoptions["nogil"]
