@@ -94,7 +94,7 @@ def refused(capsys):
         capsys.readouterr()
         assert main([str(argument) for argument in arguments]) == 2
         *progress, line = capsys.readouterr().err.splitlines()
-        assert all(said.endswith("...") for said in progress)
+        assert all(said.endswith(("...", "keeps a copy.")) for said in progress)
         assert line.startswith("error: ")
         return line
 

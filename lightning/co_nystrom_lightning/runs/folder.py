@@ -78,9 +78,9 @@ class RunFolder:
         """The run's config, without its paths, and the digest of its data."""
         manifest = read_json(self.manifest)
         try:
-            keys = manifest["config"]
+            keys, data_digest = manifest["config"], manifest["data_digest"]
             cls = find_task(keys["task"], stored_in=self.manifest).config
-            return cls.from_dict(keys), manifest["data_digest"]
+            return cls.from_dict(keys), data_digest
         except TaskError:
             raise
         except (AttributeError, KeyError, TypeError, UsageError) as error:

@@ -39,7 +39,7 @@ def put(values, rows, value):
 def dropped(tmp_path):
     """The rows that training drops. A stream and the graph must make the same tokens."""
 
-    def dropped(values):
+    def dropped(values, graph=True):
         pd.DataFrame({"other": usual(1), "v": values}).to_csv(tmp_path / "t.csv", index=False)
         raw = read_table(tmp_path / "t.csv")
         (table,), fences = screen_tables([raw], [TRAINING])
@@ -53,8 +53,9 @@ def dropped(tmp_path):
             feed.set_state(json.loads(json.dumps(feed.get_state())))
             assert feed.push(row)[:, 0].tolist() == tokens[:, i].tolist()
             assert any("read as missing" in notice for notice in feed.notices) == (i in rows)
-        graph = RowLayer(feed)(torch.tensor(raw.frame.to_numpy().T[None]))
-        np.testing.assert_array_equal(graph[0], tokens)
+        if graph:
+            stepped = RowLayer(feed)(torch.tensor(raw.frame.to_numpy().T[None]))
+            np.testing.assert_array_equal(stepped[0], tokens)
         return rows
 
     return dropped
@@ -154,8 +155,9 @@ REAL = {
 
 
 @pytest.mark.parametrize("name", REAL)
-def test_real_data_stays(name, dropped):
-    assert dropped(REAL[name]) == []
+@pytest.mark.parametrize("graph", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_real_data_stays(name, graph, dropped):
+    assert dropped(REAL[name], graph) == []
 
 
 def test_a_fault_is_left_out_of_its_steps_mean(configure):
@@ -235,6 +237,7 @@ def test_without_screening_every_reading_counts(configure, frame):
 
 
 @pytest.mark.parametrize("name", ["AirQualityUCI", "ETTh1", "PRSA_data_2010.1.1-2014.12.31"])
+@pytest.mark.long
 def test_public_tables_lose_their_markers_and_nothing_else(name):
     if "CO_NYSTROM_DATA" not in os.environ:
         pytest.skip("CO_NYSTROM_DATA does not name the folder of public data")

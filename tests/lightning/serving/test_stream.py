@@ -227,6 +227,7 @@ def ask(process, lines, answers):
 
 
 @posix
+@pytest.mark.long
 def test_killed_while_it_runs(stream, lines, served, tmp_path):
     state, whole = tmp_path / "state", stream(lines).out
     with start(served.out, "--state", state, "--save-every", 0.2) as process:

@@ -36,6 +36,7 @@ def test_it_learns(trained):
     assert (trained.out / "plots" / "audio.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.long
 def test_the_retroactive_stack_learns_and_answers_once_its_window_is_full(
     tiny_run, tmp_path, sweep, capsys
 ):

@@ -114,6 +114,7 @@ def test_a_stream_needs_no_labels_and_resumes_inside_a_token(machine, stream, tm
     assert first + second == machine.answers[:100]
 
 
+@pytest.mark.long
 def test_an_exported_graph_answers_every_row(machine, exact, tmp_path):
     pytest.importorskip("onnxruntime")
     assert main(["export", str(exact.out), str(tmp_path / "model.onnx")]) == 0

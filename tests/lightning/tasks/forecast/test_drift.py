@@ -49,10 +49,10 @@ def test_a_drifting_table_is_forecast_well_by_default(configure):
 @pytest.mark.parametrize("table", ["drifting", "sensor"])
 def test_training_starts_from_the_best_shared_ridge_fit(table, configure, frame):
     task = ForecastTask(configure(drifting() if table == "drifting" else frame, lookback=30))
-    fits = [fit for fit in fit_lookback(task.series, 30) if fit.is_filter]
+    fits = [fit for fit in fit_lookback(task.series, 30) if fit.shared is not None]
     best = min(fits, key=lambda fit: fit.error)
     assert len(fits) == 2
-    assert best.centred or table == "sensor"
+    assert best.designs[0].centred or table == "sensor"
     (episode,) = task.test_episodes(context=30)
     forecast = task.new_network()(episode.inputs[None])[0, :, episode.context :]
     expected, _ = ridge(task.series, [best])
