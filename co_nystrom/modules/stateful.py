@@ -133,6 +133,17 @@ class StatefulModule(FixedOptions, HookedModule):
         for tensor, new in zip(self._state or (), state, strict=True):
             tensor[streams] = new.detach().to(tensor)
 
+    def _restart(self, streams: Streams) -> None:
+        """Make some streams new, in place."""
+        for part in self._parts():
+            part._restart(streams)
+        if self._state is None:
+            return
+        if self._binding is None:
+            self._put(self.initial_state(1), streams, len(self._state[0]))
+        else:
+            self._binding.restart(streams)
+
     def _store(self, state: Sequence[Tensor]) -> None:
         """Keep a copy, in tensors of its own."""
         self._binding = self._idle = None

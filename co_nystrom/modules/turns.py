@@ -7,7 +7,6 @@ containers, whose step is only half taken between two of its layers.
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import wraps
 from threading import RLock
@@ -62,11 +61,16 @@ def between_steps(function: F) -> F:
                 "middle of one, as by a signal handler or a layer's hook. Set a flag there, and "
                 "call it once the step has returned."
             )
-        with ExitStack() as stack:
+        mark = _RESTING.set(resting.union(locks))
+        try:  # An `ExitStack` takes as long as restarting a stream does.
             for lock in locks:
-                stack.enter_context(lock)
-            stack.callback(_RESTING.reset, _RESTING.set(resting.union(locks)))
+                lock.acquire()
             return function(model, *args, **kwargs)
+        finally:
+            for lock in locks:
+                if lock._is_owned():  # type: ignore[attr-defined]
+                    lock.release()
+            _RESTING.reset(mark)
 
     return cast(F, call)
 

@@ -84,6 +84,13 @@ class Layer:
                 places = whole.unflatten(axis, (-1, self.rows))
                 places[(*(ALL,) * axis, streams)] = new.detach().unsqueeze(axis).to(whole)
 
+    def restart(self, streams: Streams) -> None:
+        """Make some streams new, if the layer `starts_at_zero`."""
+        state = copies(self.peek() or ())  # The old tensors may be in a graph, or be an answer.
+        for tensor, axis in zip(state, self.axes, strict=True):
+            tensor[(*(ALL,) * (axis or 0), streams)] = 0
+        self._set(state)
+
     def _suited(self, state: State, dtype: torch.dtype | None) -> Iterable[Tensor]:
         # A user's module may keep sums in a wider type than its weights.
         like = next(iter((*self.module.parameters(), *self.module.buffers())), None)
@@ -97,6 +104,9 @@ class Layer:
     def axes(self) -> list[int | None]:
         """Each tensor's axis of streams, or `None` for one that all streams share."""
         return [0 if own else None for own in getattr(self.module, "_dynamic_state_inds", ())]
+
+    def shares_counter(self) -> bool:
+        return None in self.axes
 
     def check(self, state: State) -> None:
         """Raise `ValueError` or `TypeError` unless the layer could have this state."""
@@ -133,11 +143,20 @@ class StreamingLayer(Layer):
     def peek(self) -> State | None:
         return self.module._stored()
 
+    def streams(self, state: State | None) -> int | None:
+        return len(state[0]) if state and state[0].ndim else None
+
+    def shares_counter(self) -> bool:
+        return False
+
     def write(self, state: State | None, dtype: torch.dtype | None = None) -> None:
         self.module.set_state(state)
 
     def put(self, state: State, streams: Streams, size: int) -> None:
         self.module._put(state, streams, size)
+
+    def restart(self, streams: Streams) -> None:
+        self.module._restart(streams)
 
     def check(self, state: State) -> None:
         self.module._check_state(state)

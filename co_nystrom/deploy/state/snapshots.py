@@ -168,9 +168,13 @@ def _put(model: nn.Module, batch: States, single: States, places: Streams, size:
     """Make each of some streams like `single`, and touch no other."""
     copied: States = {}
     in_place: dict[Layer, State] = {}
+    restarted = []
     for layer, state in single.items():
-        planned = layer.native and None not in layer.axes  # Its plan knows a new stream.
+        planned = layer.native and not layer.shares_counter()  # Its plan knows a new stream.
         if state is None and (planned or batch[layer] is None):
+            continue
+        if state is None and layer.starts_at_zero:
+            restarted.append(layer)
             continue
         whole, one = streams.fitted(layer, batch[layer], state, size)
         if layer.in_place:
@@ -181,6 +185,8 @@ def _put(model: nn.Module, batch: States, single: States, places: Streams, size:
     _write_copies(model, copied)
     for program in _programs(single):
         program.restart(places)
+    for layer in restarted:
+        layer.restart(places)
     for layer, one in in_place.items():
         layer.put(one, places, size)
 

@@ -81,13 +81,13 @@ def chosen(states: States, mask: Tensor | Sequence[bool]) -> tuple[Streams, int]
     if flags.ndim != 1 or size not in (None, len(flags)):
         raise ValueError(f"Expected `mask` of shape ({size or 'streams'},), but got {flags.shape}.")
     for layer in states:
-        if None in layer.axes:
+        if layer.shares_counter():
             raise ValueError(
                 f"Cannot restart single streams: {layer} shares one counter across the batch. "
                 "`CoCausalConv` and `CoPositionalEncoding` keep one for each stream."
             )
     _check_waiting(states)
-    places = np.flatnonzero(flags)
+    places = flags.nonzero()[0]
     return slice(places[0], places[0] + 1) if len(places) == 1 else places, len(flags)
 
 
@@ -129,7 +129,7 @@ def _views(layer: Layer, state: State, stream: int, size: int) -> list[Tensor]:
 
 def _new(layer: Layer, streams: int) -> State:
     state = layer.new(streams)
-    if state is None and None in layer.axes:
+    if state is None and layer.shares_counter():
         raise _out_of_step(layer)
     if state is None:
         raise ValueError(

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from abc_zoo import abc
-from co_nystrom import NSAttention, freeze, reset_streams, restore, snapshot
+from co_nystrom import NSAttention, StreamingModule, freeze, reset_streams, restore, snapshot
 from co_nystrom.kernels.plan import Plan
 from co_nystrom.testing.compare import require_close
 from recurrent_zoo import block
@@ -21,7 +21,7 @@ def chain():
 
 
 MODELS = {
-    "plain": chain,
+    "plain": lambda: co.Sequential(chain(), co.LSTM(C, C, 2)).eval(),
     "frozen": lambda: freeze(co.Sequential(chain(), co.GRU(C, C)), 3),
     "two threads": lambda: freeze(co.Sequential(chain(), co.GRU(C, C)), 3, threads=2),
     "partly in torch": lambda: freeze(co.Sequential(chain(), encoder(abc("cluster"))), 3),
@@ -50,6 +50,14 @@ def test_restarted_streams_are_new_and_the_others_unchanged_to_the_bit(models, m
     outputs, unbroken, new = (answers(model, steps) for model in models)
     assert torch.equal(outputs[mask], new[mask])
     assert torch.equal(outputs[~mask], unbroken[~mask])
+
+
+def test_a_restart_builds_no_state_for_a_layer_that_has_a_kernel(monkeypatch):
+    model = chain()
+    run(model, torch.randn(2, 3, C))
+    monkeypatch.setattr(StreamingModule, "initial_state", None)
+    reset_streams(model, [False, True, False])
+    assert model[0].get_state()[0].tolist() == [2, 0, 2]
 
 
 def test_a_moved_stream_goes_on_and_the_others_are_unchanged_to_the_bit(models):
