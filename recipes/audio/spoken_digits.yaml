@@ -3,4 +3,3 @@
 task: audio
 mels: 24
 speed_jitter: 0.1  # A digit is the same at another pitch.
-learning_rate: 0.012

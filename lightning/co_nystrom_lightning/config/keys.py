@@ -43,7 +43,7 @@ class RunConfig:
         steps: Updates of the base model.
         finetune_steps: Further updates of each variant, from the base model.
         batch_size: Clips per update.
-        learning_rate: Peak rate of AdamW. Fine-tuning peaks at a third of it.
+        learning_rate: Peak rate of AdamW.
         weight_decay: Weight decay of AdamW.
         validate_every: The most updates between two validations, each of which saves a checkpoint.
         seed: Seeds the weights, the clips and k-means.

@@ -17,6 +17,7 @@ from ..errors import UsageError
 from ..storage import FORMAT_VERSION
 from ..training import FixLandmarks, Learner, TaskData
 from ..training.data import chance
+from ..training.learner import rate
 from .checkpoints import RECORD
 from .curves import Point
 from .trainers import quiet, trainer
@@ -27,13 +28,12 @@ _POINTS = 100  # of the training loss in a phase, beside one at each validation
 
 @dataclass(frozen=True)
 class Phase:
-    """One stretch of training, with its own optimizer, schedule and checkpoint.
+    """One stretch of training, and of the run's schedule, with its own optimizer and checkpoint.
 
     Attributes:
         name: Names the progress bar and the checkpoint.
         config: Describes the network.
         updates: Its length.
-        learning_rate: The peak of its schedule.
         first_update: Updates made before it. Phases that start together see the same batches.
         fixes_landmarks: Whether it starts with k-means.
         trainable: Whether those landmarks learn too.
@@ -42,16 +42,26 @@ class Phase:
     name: str
     config: RunConfig
     updates: int
-    learning_rate: float
     first_update: int = 0
     fixes_landmarks: bool = False
     trainable: bool = False
 
+    def rate(self, update: int) -> float:
+        """The share of the peak rate, after so many of the phase's updates."""
+        share = rate(self.first_update + update, self.config.steps + self.config.finetune_steps)
+        if self.first_update and self.updates:  # Its new optimizer warms up too.
+            return share * min(1.0, (update + 1) / (0.1 * self.updates))
+        return share
 
-def new_learner(network: nn.Module, data: TaskData, learning_rate: float) -> Learner:
-    decay = data.config.weight_decay
+
+def new_learner(network: nn.Module, data: TaskData, phase: Phase | None = None) -> Learner:
     return Learner(
-        network, data.loss, data.metrics, learning_rate=learning_rate, weight_decay=decay
+        network,
+        data.loss,
+        data.metrics,
+        learning_rate=data.config.learning_rate,
+        weight_decay=data.config.weight_decay,
+        schedule=None if phase is None else phase.rate,
     )
 
 
@@ -159,6 +169,6 @@ def fit_phase(
         with torch.random.fork_rng(
             [] if device.type == "cpu" else [device], device_type=device.type
         ):
-            learner = new_learner(network, data, phase.learning_rate).train()
+            learner = new_learner(network, data, phase).train()
             path = record.path if record.saved else None
             fitter.fit(learner, datamodule=data, ckpt_path=path, weights_only=True)

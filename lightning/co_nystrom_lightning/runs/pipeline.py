@@ -35,8 +35,6 @@ from .saved_model import SavedModel
 from .trainers import quiet, tester
 from .training import Training
 
-_FINETUNE_RATE = 1 / 3
-
 
 class Pipeline:
     """One run in its folder. A stage skips whatever an earlier call has finished.
@@ -140,7 +138,7 @@ class Pipeline:
             else:
                 metrics = self._test_offline(self.task, networks)
         for variant, network in networks.items():
-            learner = new_learner(network, self.data, self.config.learning_rate)
+            learner = new_learner(network, self.data)
             with quiet():
                 (scores,) = tester().validate(learner, datamodule=self.data, verbose=False)
             metrics[variant]["validation_loss"] = scores["val/loss"]
@@ -183,7 +181,7 @@ class Pipeline:
         with quiet(), progress_bar(self.console, f"stream {name}", steps) as update:
             update(note="loading kernels", refresh=True)
             evaluation._on_steps = lambda steps: update(advance=steps, note="")
-            learner = new_learner(network, self.data, self.config.learning_rate)
+            learner = new_learner(network, self.data)
             tester(evaluation).test(learner, datamodule=self.data, verbose=False)
         scores: Any = evaluation.metrics["TaskScores"]
         return evaluation.results, scores.answers
@@ -206,14 +204,13 @@ class Pipeline:
 
     def _base_network(self) -> nn.Module:
         config, network = self.config, self._new_network()
-        phase = Phase("base", config, config.steps, config.learning_rate)
+        phase = Phase("base", config, config.steps)
         self._training.run(phase, network, self.folder)
         return network
 
     def _finetuning(self, name: str, config: RunConfig, fixes_landmarks: bool) -> Phase:
-        rate, trainable = config.learning_rate * _FINETUNE_RATE, name == TRAINABLE
         updates, first = config.finetune_steps, config.steps
-        return Phase(name, config, updates, rate, first, fixes_landmarks, trainable)
+        return Phase(name, config, updates, first, fixes_landmarks, name == TRAINABLE)
 
     def _finetune(self, variant: str, fixes_landmarks: bool = False) -> None:
         network = self._base_network()

@@ -1,6 +1,8 @@
 """The LightningModule that trains any network."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,9 +20,9 @@ class Learner(Module):
     """Trains a network on batches of `(inputs, targets)`.
 
     It logs `train/loss`, `val/loss` and `val/<metric>`, and in a test `test/loss` and
-    `test/<metric>`. The optimizer is AdamW, whose rate warms up over the first tenth of the
-    trainer's updates, under a cosine that falls to zero. Training without an end has a constant
-    rate.
+    `test/<metric>`. The optimizer is AdamW, whose rate rises over the first tenth of the
+    trainer's updates, holds, and falls to zero over the last quarter. Training without an end has
+    a constant rate.
 
     Args:
         network: Any module. Without `chunk` only its `forward` is called.
@@ -33,6 +35,8 @@ class Learner(Module):
         chunk: Cut clips `(B, C, T)` into chunks of so many steps, for `forward_steps`. The state
             is carried across the cuts, and gradients stop at them. A batch is still one update,
             and time is the targets' last dimension.
+        schedule: From the number of updates made to the rate's share of its peak, for another
+            course.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class Learner(Module):
         learning_rate: float,
         weight_decay: float,
         chunk: int | None = None,
+        schedule: Callable[[int], float] | None = None,
     ) -> None:
         super().__init__()
         if chunk is not None:
@@ -53,9 +58,9 @@ class Learner(Module):
                     "Expected a network with `forward_steps` for `chunk`, but got "
                     f"{type(network).__name__}."
                 )
-        self.save_hyperparameters(ignore=["network", "loss", "metrics"])
+        self.save_hyperparameters(ignore=["network", "loss", "metrics", "schedule"])
         self.network, self.loss, self.chunk = network, loss, chunk
-        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.learning_rate, self.weight_decay, self.schedule = learning_rate, weight_decay, schedule
         self.metrics = collection(metrics)
         self.metrics.add_metrics({"loss": Mean(loss)})
 
@@ -68,9 +73,13 @@ class Learner(Module):
             {"params": [p for p in parameters if p.ndim > 1]},
             {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        optimizer = torch.optim.AdamW(groups, self.learning_rate, weight_decay=self.weight_decay)
+        optimizer = torch.optim.AdamW(
+            groups, self.learning_rate, betas=(0.9, 0.95), weight_decay=self.weight_decay
+        )
         updates = self.trainer.estimated_stepping_batches
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: _rate(i, updates))
+        share = self.schedule or partial(rate, updates=updates)
+        # A checkpoint would hold any callable but a plain function.
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda update: share(update))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
@@ -115,8 +124,12 @@ class Learner(Module):
                 self.log(f"{stage}/{name}", score, prog_bar=True, sync_dist=True)
 
 
-def _rate(update: int, updates: float) -> float:
+def rate(update: int, updates: float) -> float:
+    """The share of the peak rate.
+
+    >>> [rate(update, 100) for update in (0, 9, 75, 90)]
+    [0.1, 1.0, 1.0, 0.4]
+    """
     if not 0 < updates < math.inf:
         return 1.0
-    warm_up = min(1.0, (update + 1) / (0.1 * updates))
-    return warm_up * 0.5 * (1 + math.cos(math.pi * update / updates))
+    return max(0.0, min(1.0, (update + 1) / (0.1 * updates), (updates - update) / (0.25 * updates)))
