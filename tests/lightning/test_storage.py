@@ -39,6 +39,21 @@ def test_a_version_1_run_continues_to_its_known_scores(tmp_path, monkeypatch):
         assert metrics[name]["mse"] == pytest.approx(known[name]["mse"], rel=1e-4)
 
 
+def test_training_goes_on_from_a_version_1_checkpoint(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(VERSION_1, tmp_path / "copy"))
+    before = torch.load("run/checkpoints/fixed.ckpt")["state_dict"]
+    Path("run/model/fixed.safetensors").unlink()
+    manifest = json.loads(Path("run/run.json").read_text())
+    manifest["config"]["finetune_steps"] = 12  # So that the checkpoint is from the middle.
+    Path("run/run.json").write_text(json.dumps(manifest))
+    assert main(["fix-landmarks", "run", "--finetune-steps=12"]) == 0
+    assert "Resuming fixed from update 8" in capsys.readouterr().out
+    after = torch.load("run/checkpoints/fixed.ckpt")
+    assert after["optimizer_states"][0]["state"][0]["step"] == 12
+    (key,) = (key for key in before if key.endswith("key_landmarks"))
+    assert torch.equal(after["state_dict"][key], before[key])
+
+
 @pytest.mark.parametrize("name", ["run.json", "config.yaml", "model/model.json"])
 def test_text_files_from_a_later_release(name, copied, refused):
     text = (copied / name).read_text()

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -38,7 +39,7 @@ def plot_curves(curves: Curves, base_updates: int, path: Path) -> None:
     figure = Figure(figsize=(9, 4.2))
     figure.subplots_adjust(left=0.08, right=0.73, bottom=0.12, top=0.95)
     axes = figure.subplots()
-    styles = {
+    styles: dict[str, tuple[str, dict[str, Any]]] = {
         "train/loss": ("training", {"lw": 0.8, "alpha": 0.45}),
         "val/loss": ("validation", {"marker": "o", "ms": 3}),
     }

@@ -94,7 +94,7 @@ def follow(config: RunConfig) -> None:
             phase, saved, data_digest = job
             if data_digest != data.task.data_digest:
                 raise UsageError(f"{config.data} is not the data that the first process reads")
-            data.task.config = phase.config
+            vars(data.task)["config"] = phase.config  # A sweep trains other models than the run's.
             with suppress(UsageError):  # The first process has met the same, and says so.
                 fit_phase(phase, data.new_network(), data, Record(Path(phase.name), saved))
         launch._strategy.barrier()

@@ -82,7 +82,7 @@ class Record(pl.callbacks.Checkpoint):
     def __init__(self, path: Path, saved: dict[str, Any] | None) -> None:
         self.path, self.saved = path, saved
         self.on_save: Callable[[list[Point]], None] = lambda curve: None
-        record = saved[RECORD] if saved else {"improved": False}
+        record: Any = saved[RECORD] if saved else {"improved": False}
         self.best_loss: float = record.get("best_loss", math.inf)
         self.best_weights: dict[str, Tensor] = record.get("best_weights", {})
         self.improved: bool = record.get("improved", True)

@@ -56,14 +56,6 @@ class FixLandmarks(Callback):
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         self._fixed = False
 
-    def on_load_checkpoint(
-        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        """Weights of the first release do not say that their landmarks were trainable."""
-        for layer in nystrom_layers(pl_module) if self.trainable else ():
-            if layer.key_landmarks is not None and not _trains(layer):
-                layer.fix_landmarks(layer.query_landmarks, layer.key_landmarks, trainable=True)
-
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if not _fitted(pl_module):
             raise ValueError(
@@ -89,7 +81,7 @@ class FixLandmarks(Callback):
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._fix_if_due(trainer, pl_module)
-        if not self._fixed and not trainer.fast_dev_run:
+        if not self._fixed and not trainer.fast_dev_run:  # type: ignore[attr-defined]
             warnings.warn(
                 f"Training ended after {trainer.global_step} updates, so FixLandmarks(at_step="
                 f"{self.at_step}) has fixed nothing.",

@@ -72,7 +72,7 @@ def test_bfloat16_is_another_run_near_the_first(command, finished, refused):
     assert "bf16-mixed, got 16-mixed" in refused("run", *command, "--precision=16-mixed")
 
 
-def test_a_builder_is_trained_and_must_be_named_again(command, refused, frame, capsys):
+def test_a_builder_is_trained_and_must_be_named_again(command, refused, frame):
     named = "--model=my_models:Attend"
     assert main(["run", *command, named]) == 0
     rows = json.loads(Path("run/metrics.json").read_text())
@@ -93,9 +93,22 @@ def test_a_builder_is_trained_and_must_be_named_again(command, refused, frame, c
     assert len(answer["forecast"]["load"]) == 3
 
 
-def test_a_builder_without_landmarks_has_one_row(command):
+def test_a_builder_without_landmarks_has_one_row_and_streams(
+    command, finished, monkeypatch, capsys
+):
     assert main(["run", *command, "--model=my_models:convolve", "--steps=1"]) == 0
     assert [path.stem for path in Path("run/model").glob("*.safetensors")] == ["custom"]
+    with finished.data.open() as rows:
+        monkeypatch.setattr(sys, "stdin", rows)
+        assert main(["stream", "run", "--model=my_models:convolve"]) == 0
+    assert "forecast" in json.loads(capsys.readouterr().out.splitlines()[-1])
+
+
+@pytest.mark.long
+def test_a_builder_trains_on_two_devices_and_is_exported(command):
+    assert main(["run", *command, "--model=my_models:Attend", "--devices=2"]) == 0
+    assert main(["export", "run", "a.onnx", "--model=my_models:Attend"]) == 0
+    assert Path("a.onnx").exists()
 
 
 @pytest.mark.parametrize(
