@@ -16,20 +16,15 @@ from co_nystrom.modules.copying import is_stepping, time_axis
 
 
 class Graph(Flow):
-    """The operations that a lowering rule can use. Each takes tokens and gives new ones.
-
-    Attributes:
-        through_torch: The layers that have no native form, and why.
-        update_state: What the layers that run through torch are told in the next step.
-    """
+    """The operations that a lowering rule can use. Each takes tokens and gives new ones."""
 
     def __init__(
         self, plan: Plan, streams: range, all_streams: int, barred: set[nn.Module]
     ) -> None:
         super().__init__(plan, streams, all_streams)
         self._barred = barred  # layers that must run through torch wherever they are used
-        self.through_torch: dict[nn.Module, str] = {}
-        self.update_state = True
+        self.through_torch: dict[nn.Module, str] = {}  # the layers with no native form, and why
+        self.update_state = True  # what those are told in the next step
 
     def lower(self, layer: Any, x: Any) -> Any:
         """Apply a layer, or a function, by its own rule."""
