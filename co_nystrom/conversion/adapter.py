@@ -113,21 +113,10 @@ class Adapter(HookedModule):
     def warm_up(self, step_shape: list[int]) -> None:
         co.CoModule.warm_up(self.module, step_shape)
 
-    @property
-    def receptive_field(self) -> int:
-        return self.module.receptive_field
-
-    @property
-    def padding(self) -> tuple[int]:
-        return self.module.padding
-
-    @property
-    def _state_shape(self) -> int:
-        return self.module._state_shape
-
-    @property
-    def _dynamic_state_inds(self) -> list[bool]:
-        return self.module._dynamic_state_inds
+    receptive_field = property(lambda self: self.module.receptive_field)
+    padding = property(lambda self: self.module.padding)
+    _state_shape = property(lambda self: self.module._state_shape)
+    _dynamic_state_inds = property(lambda self: self.module._dynamic_state_inds)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.convention._asdict().items())

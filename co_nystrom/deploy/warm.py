@@ -8,8 +8,6 @@ from co_nystrom.deploy.state.layers import StreamingLayer
 from co_nystrom.deploy.state.walk import layers_of, walk
 from co_nystrom.modules.modes import evaluating
 
-__all__ = ["warm_up"]
-
 
 def warm_up(model: nn.Module, num_streams: int = 1) -> None:
     """Compile or load every kernel that the model's steps will take. Its state stays as it is.

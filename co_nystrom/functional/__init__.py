@@ -4,5 +4,3 @@ Tensors here are split into heads, `(B, H, T, d)`. A call brings T tokens per st
 the first `count[b]` are real and the rest is finite padding. No function reads a tensor's value
 on the host. This package is internal.
 """
-
-__all__: list[str] = []

@@ -4,11 +4,7 @@ from typing import Any
 
 import continual as co
 
-from co_nystrom.host_layers.base import (
-    Block,
-    HostAdapter,
-    Part,
-)
+from co_nystrom.host_layers.base import Block, HostAdapter, Part
 
 
 class Attention(HostAdapter):

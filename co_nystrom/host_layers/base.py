@@ -63,6 +63,10 @@ class HostAdapter:
     def axes(self) -> list[int | None]:
         return [p.shape.index(None) if isinstance(p, Block) else None for p in self.parts()]
 
+    def new(self, streams: int) -> State | None:
+        """The state of new streams, if it `starts_at_zero`."""
+        return None
+
     def get(self) -> State | None:
         """The live tensors."""
         return self.layer.get_state()
@@ -103,17 +107,13 @@ class HostAdapter:
             arrays.append(whole)
         return arrays
 
-
-def timed(operation: Any, flow: Flow, x: Tokens, channels: int, *args: Any) -> Tokens:
-    """Add a kernel that may have no output."""
-    plan = flow.plan
-    out, due, plan.guard = plan.buffer(channels), plan.flag(), x.ready
-    plan.native(operation, out, due, x.rows, flow.streams.start, *args)
-    return Tokens(out, flow.both(x.ready, due))
-
-
-def zeros(flow: Flow, *shape: int) -> Tensor:
-    return torch.zeros(flow.all_streams, *shape, dtype=torch.float32)
+    def timed(self, kernel: Any, flow: Flow, x: Tokens, row: Sequence[int], *args: Any) -> Tokens:
+        """Add a kernel that may have no output, on a ring with rows of this shape, `(C, ...)`."""
+        clean = self.layer.init_state(torch.zeros(flow.all_streams, *row, dtype=torch.float32))
+        plan, state = flow.plan, self.carried(flow, clean)
+        out, due, plan.guard = plan.buffer(row[0]), plan.flag(), x.ready
+        plan.native(kernel, out, due, x.rows, flow.streams.start, *state, *args)
+        return Tokens(out, flow.both(x.ready, due))
 
 
 def written(buffer: Tensor, place: Tensor, row: Tensor) -> Tensor:

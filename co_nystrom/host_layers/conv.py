@@ -10,17 +10,7 @@ from continual.conv import _ConvCoNd
 from continual.pooling import _PoolNd
 from torch import Tensor, nn
 
-from co_nystrom.host_layers.base import (
-    Answer,
-    Block,
-    HostAdapter,
-    Part,
-    Resume,
-    counted,
-    timed,
-    written,
-    zeros,
-)
+from co_nystrom.host_layers.base import Answer, Block, HostAdapter, Part, Resume, counted, written
 from co_nystrom.kernels.flow import Flow, NoLowering, Tokens
 from co_nystrom.modules.native import grouped_linear, view_bias
 
@@ -73,9 +63,8 @@ class Conv(HostAdapter):
         )
         if taps == 1:
             return parts
-        state = self.carried(flow, layer.init_state(zeros(flow, channels, taps - 1)))
-        offset = view_bias(layer.bias, channels)
-        return timed(kernel.conv, flow, parts, channels, *state, int(layer.stride[0]), offset)
+        stride, offset = int(layer.stride[0]), view_bias(layer.bias, channels)
+        return self.timed(kernel.conv, flow, parts, (channels, taps - 1), stride, offset)
 
 
 class Pool(HostAdapter):
@@ -113,9 +102,8 @@ class Pool(HostAdapter):
         _require_constant_padding(layer)
         if layer.dilation[0] != 1:
             raise NoLowering("it is dilated")
-        state = self.carried(flow, layer.init_state(zeros(flow, x.channels)))
         largest = int(self.kind is co.MaxPool1d)
-        return timed(kernel.pool, flow, x, x.channels, *state, int(layer.stride[0]), largest)
+        return self.timed(kernel.pool, flow, x, (x.channels,), int(layer.stride[0]), largest)
 
 
 def _require_constant_padding(layer: Any) -> None:

@@ -5,17 +5,7 @@ import torch
 from continual.transformer import RetroactiveUnity
 from torch import Tensor
 
-from co_nystrom.host_layers.base import (
-    Answer,
-    Block,
-    HostAdapter,
-    Part,
-    Resume,
-    counted,
-    timed,
-    written,
-    zeros,
-)
+from co_nystrom.host_layers.base import Answer, Block, HostAdapter, Part, Resume, counted, written
 from co_nystrom.kernels.flow import Flow, Tokens
 from co_nystrom.modules.base import State
 from co_nystrom.modules.native import view
@@ -39,10 +29,7 @@ class Delay(HostAdapter):
     def lower(self, flow: Flow, x: Tokens) -> Tokens:
         from co_nystrom.host_layers import kernel
 
-        if self.layer.delay == 0:
-            return x
-        state = self.carried(flow, self.layer.init_state(zeros(flow, x.channels)))
-        return timed(kernel.delay, flow, x, x.channels, *state)
+        return self.timed(kernel.delay, flow, x, (x.channels,)) if self.layer.delay else x
 
 
 class Skip(HostAdapter):

@@ -9,14 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from co_nystrom.functional.cells import gru
-from co_nystrom.host_layers.base import (
-    Answer,
-    Block,
-    HostAdapter,
-    Part,
-    Resume,
-    zeros,
-)
+from co_nystrom.host_layers.base import Answer, Block, HostAdapter, Part, Resume
 from co_nystrom.kernels.flow import Flow, Tokens
 from co_nystrom.modules.base import State
 from co_nystrom.modules.cells import lower_gru
@@ -33,12 +26,13 @@ class Recurrent(HostAdapter):
     def parts(self) -> list[Part]:
         return [Block((self.layer.num_layers, None, width)) for width in self._widths()]
 
+    def new(self, streams: int) -> State:
+        like, depth = next(self.layer.parameters()), self.layer.num_layers
+        return tuple(like.new_zeros(depth, streams, width) for width in self._widths())
+
     def step(self, x: Tensor, resume: Resume) -> Answer:
         layer = self.layer
-        state = resume(
-            tuple(x.new_zeros(layer.num_layers, x.shape[0], width) for width in self._widths())
-        )
-        layers = []
+        state, layers = resume(self.new(x.shape[0])), []
         for i, weights in enumerate(layer.all_weights):
             layers.append(_cell(layer, x, [tensor[i] for tensor in state], weights))
             x = layers[-1][0]
@@ -49,9 +43,7 @@ class Recurrent(HostAdapter):
         if self.kind is not co.GRU:
             return super().lower(flow, x)
         flow.expect(x, layer.input_size)
-        (state,) = self.carried(
-            flow, [zeros(flow, layer.hidden_size).repeat(layer.num_layers, 1, 1)]
-        )
+        (state,) = self.carried(flow, self.new(flow.all_streams))
         for hidden, weights in zip(state, layer.all_weights, strict=True):
             own = hidden[flow.streams.start : flow.streams.stop]
             x = flow.apply(partial(lower_gru, hidden=own, weights=weights), x)

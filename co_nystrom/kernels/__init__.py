@@ -4,5 +4,3 @@ Tokens come as rows, stream by stream: row b·T + t is step t of stream b. A row
 or an infinity is a missing sample. Kernels update the state in place, allocate nothing, and
 compile on their first call.
 """
-
-__all__: list[str] = []

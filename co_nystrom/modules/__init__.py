@@ -1,3 +1,1 @@
 """The `co.` modules: parameters, state, and the choice between the torch form and the kernel."""
-
-__all__: list[str] = []

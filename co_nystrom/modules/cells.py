@@ -24,9 +24,12 @@ class GRUCell(nn.GRUCell):
     ) -> None:
         super().__init__(channels, channels, device=device, dtype=dtype)
 
+    def _weights(self) -> tuple[Tensor, ...]:
+        return self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+
     def scan(self) -> Scan:
         """The cell on many steps, with the weights that it has now."""
-        weights = [widen(w) for w in (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)]
+        weights = [widen(w) for w in self._weights()]
 
         def run(x: Tensor, hidden: Tensor) -> Tensor:
             # On a CPU our backward is the faster. cuDNN may round to TF32, which only training
@@ -40,9 +43,7 @@ class GRUCell(nn.GRUCell):
 
     def lower(self, plan: Plan, x: Array, hidden: Array) -> Array:
         """`scan`, in a plan. It moves `hidden`, `(B, C)`, on."""
-        return lower_gru(
-            plan, x, hidden, (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
-        )
+        return lower_gru(plan, x, hidden, self._weights())
 
 
 def lower_gru(plan: Plan, x: Array, hidden: Array, weights: Sequence[Tensor]) -> Array:
@@ -125,19 +126,9 @@ class NCGRUCell(nn.Module):
         out, (rotation, *memo) = plan.buffer(channels), kernels.new_cayley(channels)
         native.follow_weights(plan, kernels.follow_cayley, rotation, view(self.skew), *memo)
         projected = native.linear(plan, x, self.weight_ih, None)
-        weights = (
-            *native.views((self.weight_hh, self.bias, self.signs, self.modrelu_bias)),
-            rotation,
-        )
-        plan.native(
-            kernels.ncgru_steps,
-            out,
-            x,
-            projected,
-            hidden,
-            weights,
-            plan.work(scratch(4 * channels)),
-        )
+        weights = native.views((self.weight_hh, self.bias, self.signs, self.modrelu_bias))
+        work = plan.work(scratch(4 * channels))
+        plan.native(kernels.ncgru_steps, out, x, projected, hidden, (*weights, rotation), work)
         return out
 
     def extra_repr(self) -> str:

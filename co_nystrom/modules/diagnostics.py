@@ -8,8 +8,6 @@ from torch import Tensor, nn
 
 from co_nystrom.modules.modes import evaluating
 
-__all__ = ["HeadDiagnostics", "Spectrum", "gram_spectrum", "ns_diagnostics"]
-
 
 class Spectrum(NamedTuple):
     """Two summaries of a Gram matrix's eigenvalues λ, by their shares p = λ / Σλ.

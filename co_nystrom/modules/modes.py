@@ -1,7 +1,8 @@
-"""Inference on a model that may be in the middle of training."""
+"""What is done to each module of a model: inference in the middle of training, and cleaning."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from torch import nn
 
@@ -17,3 +18,9 @@ def evaluating(modules: Iterable[nn.Module]) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def clean_each(modules: Iterable[Any]) -> None:
+    for module in modules:  # Each of them, since `co.Conditional` does not pass this on.
+        if hasattr(module, "clean_state"):
+            module.clean_state()

@@ -20,6 +20,12 @@ State = tuple[Tensor, ...]
 _BOOKKEEPING = {"_binding", "_idle", "_state", "_call_mode", "call_mode", "last_path"}
 
 
+def new_state(like: Tensor, streams: int, shapes: Sequence[tuple[int, ...]]) -> State:
+    """A position and float tensors of these shapes, for streams that have not begun."""
+    floats = (like.new_zeros((streams, *shape), dtype=wide_dtype(like)) for shape in shapes)
+    return (like.new_zeros(streams, dtype=torch.int64), *floats)
+
+
 class StatefulModule(FixedOptions, HookedModule):
     """The half of `StreamingModule` that holds the state, and the kernel that is bound to it."""
 
@@ -50,13 +56,7 @@ class StatefulModule(FixedOptions, HookedModule):
 
     def initial_state(self, num_streams: int) -> State:
         """The state of new streams, which is all zeros. Floats are at least float32."""
-        like = self._like()
-        dtype = wide_dtype(like)
-        position = like.new_zeros(num_streams, dtype=torch.int64)
-        rest = (
-            like.new_zeros((num_streams, *shape), dtype=dtype) for shape in self._state_shapes()
-        )
-        return (position, *rest)
+        return new_state(self._like(), num_streams, self._state_shapes())
 
     @in_turn
     def get_state(self) -> State | None:

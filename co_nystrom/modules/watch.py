@@ -18,14 +18,10 @@ from co_nystrom.overrides import outgrew
 def obstacle(module: nn.Module) -> str | None:
     """Why a kernel would not compute what the module does. Its own hooks run around either."""
     for name, part in module.named_modules():
-        reason = _hooked(part) if name else None
+        reason = "has hooks" if name and hooks.has_hooks(part) else None
         if reason := reason or _derived(part) or _replaced(part) or _switched_off(part):
             return f"its `{name}` {reason}" if name else f"it {reason}"
     return None
-
-
-def _hooked(part: nn.Module) -> str | None:
-    return "has hooks" if hooks.has_hooks(part) else None
 
 
 def _derived(part: nn.Module) -> str | None:

@@ -10,8 +10,9 @@ from co_nystrom.controls.base import Chunk
 from co_nystrom.controls.choice import resolve
 from co_nystrom.functional.precision import full_precision, widen
 from co_nystrom.hooks import derive_weights
+from co_nystrom.modules.stateful import new_state
 from co_nystrom.nn import call
-from co_nystrom.nn.base import DropIn, Source, new_state
+from co_nystrom.nn.base import DropIn, Source
 from co_nystrom.nn.call import Form
 
 
@@ -72,7 +73,7 @@ class ABCAttention(DropIn):
         with full_precision(q):
             if form != "causal":
                 return abc.read(q, self.control._pool(x, k, v, source.real()), dropout)
-            state = new_state(q, self.control._state_shapes(self.sequence_len))
+            state = new_state(q, q.shape[0], self.control._state_shapes(self.sequence_len))
             chunk = Chunk(x, q, k, v, source.count)
             return self.control._steps(chunk, state, self.sequence_len, dropout)[0]
 

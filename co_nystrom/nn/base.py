@@ -231,10 +231,3 @@ class DropIn(nn.Module):
             f"embed_dim={self.embed_dim}, num_heads={self.num_heads}, "
             f"sequence_len={self.sequence_len}, newton_schulz={self.newton_schulz}"
         )
-
-
-def new_state(like: Tensor, shapes: list[tuple[int, ...]]) -> tuple[Tensor, ...]:
-    """A position and float tensors of these shapes, for streams that have not begun."""
-    streams = like.shape[0]
-    position = like.new_zeros(streams, dtype=torch.int64)
-    return (position, *(like.new_zeros((streams, *shape)) for shape in shapes))

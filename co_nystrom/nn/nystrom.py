@@ -7,7 +7,8 @@ from co_nystrom import arguments
 from co_nystrom.arguments import Output
 from co_nystrom.functional.precision import full_precision, widen
 from co_nystrom.modules.nystrom import functional as nystrom
-from co_nystrom.nn.base import DropIn, Source, new_state
+from co_nystrom.modules.stateful import new_state
+from co_nystrom.nn.base import DropIn, Source
 from co_nystrom.nn.call import Form
 
 
@@ -116,8 +117,8 @@ class NystromAttention(DropIn):
                 return nystrom.nystrom_clip(q, k, v, count, m, options)[:, :, -steps:]
             n, heads, d = self.sequence_len, self.num_heads, self.head_dim
             assert n is not None
-            tokens = [(heads, length, d) for length in (1, n, n, m, m)]
-            state = nystrom.ContinualState(*new_state(q, [*tokens, (heads, d), (heads, d)]))
+            shapes = [*((heads, length, d) for length in (1, n, n, m, m)), (heads, d), (heads, d)]
+            state = nystrom.ContinualState(*new_state(q, q.shape[0], shapes))
             return nystrom.continual_steps(q, k, v, count, state, options)[0]
 
     def extra_repr(self) -> str:

@@ -59,10 +59,8 @@ def freeze(
             f"Expected a continual module, but {type(model).__name__} has no `{lacking[0]}`. "
             "Build it as a `co.Sequential`, with your own layers in `co.Lambda`."
         )
-    streams, threads = (
-        arguments.whole("num_streams", num_streams),
-        arguments.whole("threads", threads),
-    )
+    streams = arguments.whole("num_streams", num_streams)
+    threads = arguments.whole("threads", threads)
     arguments.choice("weights", weights, ("float32", "int8"))
     arguments.flag("strict", strict)
     if step_shape is not None and not (isinstance(step_shape, Sequence) and step_shape):

@@ -1,6 +1,6 @@
 """A whole model in one native call per step."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
@@ -15,6 +15,7 @@ from co_nystrom.kernels.plan import ALL
 from co_nystrom.modules.base import StreamingModule
 from co_nystrom.modules.calls import HookedModule, call_forward, streaming_call, with_hooks
 from co_nystrom.modules.copying import independent_copy
+from co_nystrom.modules.modes import clean_each
 from co_nystrom.modules.turns import between_steps, lock_of
 
 _FLOAT32 = torch.float32
@@ -50,7 +51,7 @@ class FrozenModel(HookedModule):
         self._usual = shape, lock_of(self), (*hooks.tables(self), *hooks.GLOBAL_TABLES)
         try:
             with torch.device("cpu"), plainly():
-                _clean(twin.modules())
+                clean_each(twin.modules())
                 self._program = Program(twin, shape, weights == "int8", threads)
         except (RuntimeError, ValueError, AssertionError, IndexError) as error:
             raise ValueError(
@@ -172,7 +173,7 @@ class FrozenModel(HookedModule):
         self._program.restart(ALL)
         if self._program.in_torch:
             with torch.device("cpu"), plainly():
-                _clean(self._program.in_torch)
+                clean_each(self._program.in_torch)
 
     @property
     def _is_one_module(self) -> bool:
@@ -224,9 +225,3 @@ class FrozenModel(HookedModule):
         )
         layers = [f"through torch: {name}: {why}" for name, why in self.torch_layers.items()]
         return "\n".join([f"{type(self._model).__name__}, {options}", *(layers or ["all native"])])
-
-
-def _clean(layers: Iterable[Any]) -> None:
-    for layer in layers:  # Each of them, since `co.Conditional` does not pass this on.
-        if hasattr(layer, "clean_state"):
-            layer.clean_state()

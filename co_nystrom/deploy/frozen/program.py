@@ -47,10 +47,8 @@ class Program:
             if not (shared := self._graphs[0].in_torch() & self._graphs[0].bound.keys()):
                 break
             barred |= shared
-        self.through_torch, self.in_torch = (
-            self._graphs[0].through_torch,
-            self._graphs[0].in_torch(),
-        )
+        self.through_torch = self._graphs[0].through_torch
+        self.in_torch = self._graphs[0].in_torch()
         self.plans, self._runners = [g.plan for g in self._graphs], [Runner(self._graphs[0].plan)]
         self.step: Callable[[Tensor], Any] = self._step_by_stages
         if not self.through_torch and isinstance(self._output, Tokens):
@@ -117,16 +115,12 @@ class Program:
 
         def together(x: Tensor) -> Tensor | None:
             out, jobs, workers = new_output(), [], pool(os.getpid())
-            source, strides, target = x.data_ptr(), x.stride(), out.data_ptr()
+            source, (row, channel), target = x.data_ptr(), x.stride(), out.data_ptr()
             try:
                 for call, start in zip(others, starts[1:], strict=True):
-                    places = (
-                        source + 4 * start * strides[0],
-                        *strides,
-                        target + 4 * start * channels,
-                    )
-                    jobs.append(workers.submit(call, *places))  # type: ignore[arg-type]
-                first(source, *strides, target)  # type: ignore[call-arg]
+                    x_at, out_at = source + 4 * start * row, target + 4 * start * channels
+                    jobs.append(workers.submit(call, x_at, row, channel, out_at))  # type: ignore[arg-type]
+                first(source, row, channel, target)
             finally:  # The others must not outlive the tensors that they point into.
                 wait(jobs)
             return out if ready[0] else None

@@ -23,8 +23,6 @@ from co_nystrom.deploy.state.layers import name_of
 from co_nystrom.deploy.state.walk import walk
 from co_nystrom.deploy.step import ExportError, PureStep
 
-__all__ = ["export_onnx"]
-
 OPSET = 18
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 

@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["OnnxStream"]
-
 DESCRIPTION = "co_nystrom"  # the key in the file's metadata
 # Raise it only for a change that older releases would misread, and keep reading the old form.
 FORMAT_VERSION = 1

@@ -17,8 +17,6 @@ from co_nystrom.deploy.state.caches import read_caches, write_caches
 from co_nystrom.deploy.state.snapshots import install, parse, snapshot
 from co_nystrom.modules.turns import between_steps
 
-__all__ = ["StateFileError", "load_state", "save_state"]
-
 FORMAT = "co-nystrom stream state"
 # Raise it only for a change that older releases would misread, and keep reading the old form.
 FORMAT_VERSION = 1

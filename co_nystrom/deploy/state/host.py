@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from co_nystrom.deploy.state.layers import Layer, resumed
-from co_nystrom.host_layers.base import Answer, Block, HostAdapter
+from co_nystrom.host_layers.base import Answer, HostAdapter
 from co_nystrom.modules.base import State
 
 
@@ -59,11 +59,7 @@ class HostLayer(Layer):
                 raise TypeError(f"Expected floats in '{self.key(i)}', but got {tensor.dtype}.")
 
     def new(self, streams: int) -> State | None:
-        if not self.starts_at_zero:
-            return None
-        like = next(self.module.parameters())
-        shapes = (part.shape for part in self.parts if isinstance(part, Block))
-        return tuple(like.new_zeros([size or streams for size in shape]) for shape in shapes)
+        return self.adapter.new(streams)
 
     def step(self, x: Tensor, state: State | None, started: Tensor | None) -> Answer:
         if not self.adapter.speaks_for("forward_step", "_forward_step"):

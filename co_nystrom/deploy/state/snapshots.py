@@ -16,8 +16,6 @@ from co_nystrom.kernels.plan import ALL, Streams
 from co_nystrom.modules.base import State
 from co_nystrom.modules.turns import between_steps
 
-__all__ = ["reset_streams", "restore", "snapshot"]
-
 
 @between_steps
 @torch.inference_mode(False)

@@ -13,16 +13,7 @@ from co_nystrom.kernels.attention import split
 from co_nystrom.kernels.jit import Array, Arrays, inlined, kernel, piece
 from co_nystrom.kernels.plan import scratch
 from co_nystrom.kernels.rows import admit, copy, softmax
-from co_nystrom.kernels.simd import (
-    LANES,
-    absolute,
-    exp,
-    lane_sum,
-    load,
-    minimum,
-    single,
-    store,
-)
+from co_nystrom.kernels.simd import LANES, absolute, exp, lane_sum, load, minimum, single, store
 from co_nystrom.modules.abc import prefix_kernel as prefix
 
 RELU, SIGMOID = 1, 2

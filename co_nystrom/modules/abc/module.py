@@ -71,17 +71,8 @@ class CoABC(StreamingAttention):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__(
-            embed_dim,
-            num_heads,
-            sequence_len,
-            "single",
-            bias,
-            dropout,
-            newton_schulz,
-            device,
-            dtype,
-        )
+        options = bias, dropout, newton_schulz, device, dtype
+        super().__init__(embed_dim, num_heads, sequence_len, "single", *options)
         sizes = self.embed_dim, self.num_heads, num_slots, self.sequence_len
         self.control = resolve(control, *sizes, self.in_proj_weight, self.newton_schulz)
         self.num_slots = self.control.num_slots

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from co_nystrom import arguments
 from co_nystrom.controls import ClusterControl
 from co_nystrom.functional.missing import real_tokens
-from co_nystrom.modules.modes import evaluating
+from co_nystrom.modules.modes import clean_each, evaluating
 from co_nystrom.modules.nystrom.module import CoNystromAttention
 
 Batch = Tensor | Sequence[Tensor]
@@ -75,9 +75,7 @@ def fit_landmarks(
             else:
                 layer.control.centroids.copy_(keys)
             names = {other: name for other, name in names.items() if _target(other) is not target}
-    for module in model.modules():
-        if hasattr(module, "clean_state"):
-            module.clean_state()  # type: ignore[operator]
+    clean_each(model.modules())
 
 
 def _target(layer: nn.Module) -> Any:
@@ -113,10 +111,7 @@ class _Sample:
 
 
 def _observe(
-    model: nn.Module,
-    names: dict[Any, str],
-    batches: Iterable[Batch],
-    sample: _Sample,
+    model: nn.Module, names: dict[Any, str], batches: Iterable[Batch], sample: _Sample
 ) -> tuple[Any, Tensor]:
     """The first of the layers to run, and a sample of its q and k: `(tokens, 2, H, d)`."""
     seen: dict[nn.Module, int] = {}

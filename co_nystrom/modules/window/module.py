@@ -63,15 +63,8 @@ class CoWindowAttention(StreamingAttention):
     def _attend(
         self, q: Tensor, k: Tensor, v: Tensor, count: Tensor, state: State
     ) -> tuple[Tensor, State]:
-        return window_steps(
-            q,
-            k,
-            v,
-            count,
-            WindowState(*state),
-            retroactive=self._retroactive,
-            dropout=self._dropout,
-        )
+        own, retroactive = WindowState(*state), self._retroactive
+        return window_steps(q, k, v, count, own, retroactive=retroactive, dropout=self._dropout)
 
     def _attend_token(
         self, q: Tensor, k: Tensor, v: Tensor, count: Tensor, state: State

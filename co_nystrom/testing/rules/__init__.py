@@ -1,28 +1,9 @@
-"""One check for each rule of the contract, in the contract's order."""
+"""One check for each rule of the contract, in the contract's order. Each has its own file."""
 
-from collections.abc import Callable
+from importlib import import_module
 
-from co_nystrom.testing.rules import (
-    bad_input,
-    call_modes,
-    gradients,
-    independent_streams,
-    missing_samples,
-    no_stale_cache,
-    nothing_lingers,
-    state,
-    timing,
+_NAMES = (
+    *("call_modes", "timing", "independent_streams", "nothing_lingers", "missing_samples"),
+    *("state", "gradients", "no_stale_cache", "bad_input"),
 )
-from co_nystrom.testing.trial import Trial
-
-RULES: dict[str, Callable[[Trial], None]] = {
-    "call_modes": call_modes.check,
-    "timing": timing.check,
-    "independent_streams": independent_streams.check,
-    "nothing_lingers": nothing_lingers.check,
-    "missing_samples": missing_samples.check,
-    "state": state.check,
-    "gradients": gradients.check,
-    "no_stale_cache": no_stale_cache.check,
-    "bad_input": bad_input.check,
-}
+RULES = {name: import_module(f"{__name__}.{name}").check for name in _NAMES}
