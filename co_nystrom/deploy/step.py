@@ -4,6 +4,7 @@ The host stops at the first layer that gives `None`. Here every layer always run
 would not have been reached keeps its old state.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from co_nystrom.host_layers import adapter_for
 from co_nystrom.host_layers.containers import Container
 from co_nystrom.modules.base import StreamingModule
 from co_nystrom.modules.calls import HookedModule
+from co_nystrom.modules.closures import Carried
 from co_nystrom.modules.copying import independent_copy
 
 
@@ -148,7 +150,6 @@ class PureStep:
 
 def _working_copy(model: nn.Module) -> nn.Module:
     """Frozen parts are plain again. Parameters are shared, as are objects that may not copy."""
-    copied = (nn.Module, Tensor, dict, list, set, tuple)
     memo: dict[int, Any] = {}
     for module in model.modules():
         if is_frozen(module):
@@ -157,9 +158,20 @@ def _working_copy(model: nn.Module) -> nn.Module:
                     "Cannot export a frozen model's hooks: give them to the plain one."
                 )
             memo[id(module)] = _working_copy(plain(module))
-        shared = [x for x in vars(module).values() if not (isinstance(x, copied) or callable(x))]
+        shared = [x for x in vars(module).values() if not _may_hold_layers(x)]
         memo |= {id(x): x for x in (*shared, *module.parameters(recurse=False))}
-    return independent_copy(model, memo).eval()
+    twin = independent_copy(model, memo)
+    for module in model.modules():  # A function that still held the model's layers would step them.
+        if hasattr(type(module), "forward_step") and not isinstance(module, co.CoModule):
+            held = {name: Carried(x) for name, x in vars(module).items() if Carried.is_needed(x)}
+            vars(memo[id(module)]).update({k: copy.deepcopy(x, memo) for k, x in held.items()})
+    return twin.eval()
+
+
+def _may_hold_layers(value: object) -> bool:
+    parts = (value, *getattr(value, "__dict__", {}).values())
+    usual = callable(value) or isinstance(value, Tensor | dict | list | set | tuple)
+    return usual or any(isinstance(part, nn.Module) for part in parts)
 
 
 def _known_container(module: nn.Module) -> Container | None:

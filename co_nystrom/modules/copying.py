@@ -44,7 +44,7 @@ def without_stepping(module: nn.Module) -> nn.Module:
 
 def independent_copy(model: nn.Module, memo: dict[int, Any] | None = None) -> nn.Module:
     """A deep copy. `memo` has, by `id`, what stands in it for some of the model's objects."""
-    memo = dict(memo or {})
+    memo = {} if memo is None else memo
     for part in model.modules():
         if is_stepping(part):  # `forward_stepping` may have been imported before it was mended.
             _made_copyable(part)

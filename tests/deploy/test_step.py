@@ -1,6 +1,7 @@
 """The pure step of a whole model, which leaves the model alone."""
 
 import threading
+from types import SimpleNamespace
 
 import continual as co
 import torch
@@ -38,3 +39,23 @@ def test_it_steps_as_the_model_does_and_changes_nothing_in_it():
     assert len(seen) == len(steps)
     assert same_state(snapshot(model), state)
     assert carried.keys() == state.keys()
+
+
+def test_layers_that_a_function_or_an_object_holds_are_the_copys_own():
+    class Indirect(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = window(), window()
+            self.begin = lambda x: self.first.forward_step(x)
+            self.rest = SimpleNamespace(layer=self.second)
+
+        def forward_step(self, x):
+            return self.rest.layer.forward_step(self.begin(x))
+
+    model, steps = Indirect().eval(), torch.randn(3, 2, C)
+    step, carried = PureStep(model), {}
+    with torch.no_grad():
+        for x in steps:
+            y, _, carried = step(x, carried)
+    assert model.first.get_state() is model.second.get_state() is None
+    require_close(y, run(model, steps)[-1], "the last step")
