@@ -22,14 +22,11 @@ Layer = TransformerLayer[StreamingAttention]
 
 def attention_from(source: Any, template: StreamingAttention) -> StreamingAttention:
     """The template on the weights of one attention. Raises a `ValueError` with any reason."""
-    if not isinstance(source, DropIn) and not behaves_as(
-        source, nn.MultiheadAttention, *HOST_ATTENTIONS
-    ):
+    known = behaves_as(source, nn.MultiheadAttention, *HOST_ATTENTIONS)
+    if not (known or isinstance(source, DropIn)):
         raise ValueError(f"{type(source).__name__} is not an attention whose function is known")
-    if getattr(source, "query_index", -1) not in (
-        -1,
-        (getattr(source, "sequence_len", 0) or 0) - 1,
-    ):
+    newest = (getattr(source, "sequence_len", 0) or 0) - 1
+    if getattr(source, "query_index", -1) not in (-1, newest):
         raise ValueError(f"its `query_index` is {source.query_index}, and not the newest token")
     attention = adopt(template, source)
     attention.clean_state()

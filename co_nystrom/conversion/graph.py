@@ -112,9 +112,8 @@ class _Walk:
         was_in_step = branching and branches.in_step(part)
         for name, child in part._modules.items():
             if child is not None:
-                part._modules[name] = self.visit(
-                    child, f"{path}.{name}".lstrip("."), (*above, part)
-                )
+                place = f"{path}.{name}".lstrip(".")
+                part._modules[name] = self.visit(child, place, (*above, part))
         if branching:
             branches.refresh(part, was_in_step)
         return part
@@ -151,12 +150,8 @@ def _for_caller(module: StreamingModule, old: Any, above: tuple[nn.Module, ...])
     elif isinstance(old, co.TransformerEncoder):
         convention = Convention(newest_only=len(old.layers) > 1)
     else:
-        convention = Convention(
-            old.batch_first,
-            old.embed_dim_second,
-            getattr(old, "single_output_forward", False),
-            old.forward_returns_attn_mask,
-        )
+        results = getattr(old, "single_output_forward", False), old.forward_returns_attn_mask
+        convention = Convention(old.batch_first, old.embed_dim_second, *results)
     our_layout = convention.batch_first and convention.channels_second
     in_graph = all(isinstance(outer, (co.Sequential, *branches.BRANCHING)) for outer in above)
     if not above or (our_layout and in_graph):

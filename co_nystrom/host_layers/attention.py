@@ -16,7 +16,5 @@ class Attention(HostAdapter):
 
     def parts(self) -> list[Part]:
         memories = self.layer._sdpa_default_state(batch_size=0)
-        return [
-            *(Block((None, *x.shape[1:])) for x in memories),
-            range(-self.layer.sequence_len, 1),
-        ]
+        blocks = (Block((None, *x.shape[1:])) for x in memories)
+        return [*blocks, range(-self.layer.sequence_len, 1)]

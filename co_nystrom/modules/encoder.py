@@ -71,12 +71,8 @@ class CoEncoder(StreamingModule):
         dropout = arguments.probability("dropout", dropout)
         if not isinstance(norm, nn.Module | None):
             raise TypeError(f"Expected `norm` to be an nn.Module or None, but got {norm!r}.")
-        layers = [
-            TransformerLayer(
-                _fresh(attention), width, norm_first, copy.deepcopy(activation), dropout
-            )
-            for _ in range(depth)
-        ]
+        acts = [copy.deepcopy(activation) for _ in range(depth)]
+        layers = [TransformerLayer(_fresh(attention), width, norm_first, x, dropout) for x in acts]
         self._assemble(layers, norm)
 
     @classmethod

@@ -51,13 +51,12 @@ def difference(saved: Architecture, own: Architecture) -> str | None:
 def weights_digest(model: nn.Module) -> str:
     """SHA-256 of the parameters and saved buffers, with floats as float32."""
     foreign = {id(layer.module) for layer in layers_of(model) if not layer.known}
-    return digest(
-        {
-            f"{place.path}.{name}": x.float() if x.is_floating_point() else x
-            for place in walk(model)
-            for name, x in _own_weights(place.module, id(place.module) not in foreign).items()
-        }
-    )
+    weights = {
+        f"{place.path}.{name}": x.float() if x.is_floating_point() else x
+        for place in walk(model)
+        for name, x in _own_weights(place.module, id(place.module) not in foreign).items()
+    }
+    return digest(weights)
 
 
 def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:

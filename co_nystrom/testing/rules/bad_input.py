@@ -51,10 +51,8 @@ def _require_refusal(module: Any, method: str, fault: str, x: Tensor) -> None:
     except (TypeError, ValueError) as error:
         require(str(error), f"{method} refuses {fault} without a message")
     except Exception as error:
-        reason = (
-            f"{method} answers {fault} with {type(error).__name__}, not ValueError or TypeError"
-        )
-        raise Violation(reason) from error
+        reason = f"{method} answers {fault} with {type(error).__name__}"
+        raise Violation(f"{reason}, not ValueError or TypeError") from error
     else:
         raise Violation(f"{method} accepts {fault}")
     require(identical(snapshot(module), before), f"{method} changes the state on {fault}")

@@ -29,11 +29,8 @@ def check(trial: Trial) -> None:
     require_close(outputs, steps, f"steps and chunks with gradients on against {source}")
 
     if is_ours(module := trial.fresh()):
-        answers = (
-            call_forward(module, clip),
-            module.forward_steps(clip),
-            module.forward_step(clip[:, :, 0]),
-        )
+        x = clip[:, :, 0]
+        answers = call_forward(module, clip), module.forward_steps(clip), module.forward_step(x)
         require(all(y.is_contiguous() for y in answers), "an output is not contiguous")
 
     shortest = 1 if trial.retroactive else trial.delay + 1

@@ -83,15 +83,12 @@ def _check_copies(trial: Trial) -> None:
 
 def _check_calls_that_change_nothing(trial: Trial) -> None:
     clip = trial.clip()
+    x, peek = clip[:, :, 0], {"update_state": False}
     calls: dict[str, Callable[[Any], object]] = {
         "forward": lambda m: call_forward(m, clip),
-        "forward_step with update_state=False": lambda m: m.forward_step(
-            clip[:, :, 0], update_state=False
-        ),
-        "forward_steps with update_state=False": lambda m: m.forward_steps(
-            clip, update_state=False
-        ),
-        "_forward_step": lambda m: m._forward_step(clip[:, :, 0], None),
+        "forward_step with update_state=False": lambda m: m.forward_step(x, **peek),
+        "forward_steps with update_state=False": lambda m: m.forward_steps(clip, **peek),
+        "_forward_step": lambda m: m._forward_step(x, None),
     }
     for module in (trial.fresh(), trial.running()):
         before = snapshot(module)
@@ -104,10 +101,8 @@ def _check_calls_that_change_nothing(trial: Trial) -> None:
     require_close(
         call_forward(module, clip), call_forward(trial.fresh(), clip), "forward in mid-stream"
     )
-    peeked = module.forward_step(clip[:, :, 0], update_state=False)
-    require_close(peeked, module.forward_step(clip[:, :, 0]), "a step with update_state=False")
-    peeked = module.forward_steps(clip, update_state=False)
-    require_close(peeked, module.forward_steps(clip), "steps with update_state=False")
+    for name, call, y in ("a step", module.forward_step, x), ("steps", module.forward_steps, clip):
+        require_close(call(y, **peek), call(y), f"{name} with update_state=False")
 
 
 def _check_explicit_state(trial: Trial) -> None:
