@@ -55,7 +55,7 @@ def test_it_learns_the_order_of_frames(trained):
         clip = fade("in", rng)
         assert [predictor.step(each)["label"] for each in (clip, clip[::-1])] == ["in", "out"]
     assert json.loads((trained / "metrics.json").read_text())["crt"]["accuracy"] == 1
-    assert [path.name for path in (trained / "plots").iterdir()] == ["clips.png"]
+    assert {path.name for path in (trained / "plots").iterdir()} == {"clips.png", "curves.png"}
 
 
 def test_bad_files_are_named_and_skipped(fades):
