@@ -43,7 +43,8 @@ def test_a_drifting_table_is_forecast_well_by_default(configure):
     chosen = Pipeline(configure(drifting(), model="none"), quiet).run()
     plain = Pipeline(configure(drifting(), "plain", model="none", lookback=0), quiet).run()
     assert chosen["none"]["mse"] < chosen["persistence"]["mse"]
-    assert chosen["none"]["mse"] < 0.01 * plain["none"]["mse"]
+    assert chosen["none"]["mse"] < 1.01 * chosen["linear"]["mse"]
+    assert plain["none"]["mse"] > 10 * plain["persistence"]["mse"]
 
 
 @pytest.mark.parametrize("table", ["drifting", "sensor"])

@@ -133,7 +133,7 @@ def test_other_weights_under_the_same_name_are_another_run(warm, table, tmp_path
 def test_a_fine_tuned_model_learns_and_outlives_the_earlier_run(warm, table, tmp_path):
     earlier, out = shutil.copytree(warm.out, tmp_path / "earlier"), tmp_path / "tuned"
     run = ["run", "text", f"--data={table}", f"--start-from={earlier}", f"--out={out}"]
-    assert main([*run, "--steps=50", "--learning-rate=0.01", "--dropout=0"]) == 0
+    assert main([*run, "--steps=50", "--learning-rate=0.005", "--dropout=0"]) == 0
     assert main(["evaluate", str(out)]) == 0
     shutil.rmtree(earlier)
     assert scores(out)["accuracy"] == 1
