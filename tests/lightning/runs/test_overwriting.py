@@ -59,6 +59,7 @@ def test_the_users_files_stay(made_by, finished, request):
     data = shutil.copy(finished.data, out / "model")
     assert main(["fit", str(out), f"--data={data}", *OTHER]) == 0
     ours = ["run.json", "config.yaml", "checkpoints/base.ckpt", "model/model.json"]
+    ours += ["curves.csv", "plots/curves.png"]
     assert set(contents(out)) == {*MINE, *ours, "model/none.safetensors", "model/sensor.csv"}
     assert {(out / name).read_text() for name in MINE} == {"mine"}
     assert parse_run("run", [str(out / "config.yaml")], True)[0].out_path == out.resolve()
