@@ -48,7 +48,9 @@ def test_examples_run(path, finished_runs, monkeypatch):
             Path("example.yaml").write_text(dedent(block), "utf-8")
             parse_run("run", ["example.yaml", "--data", "."], starts_run=True)
         else:
-            assert language in ("json", "math", "text", "toml"), "an example that nothing would check"
+            assert language in ("json", "math", "text", "toml"), (
+                "an example that nothing would check"
+            )
             assert ">>>" not in block, "an example that nothing would check"
 
 
