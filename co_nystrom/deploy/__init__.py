@@ -4,9 +4,11 @@ from co_nystrom.deploy.frozen import FrozenModel
 from co_nystrom.deploy.frozen.freezing import freeze
 from co_nystrom.deploy.frozen.graph import Graph
 from co_nystrom.deploy.frozen.rules import lowering_rule
-from co_nystrom.deploy.onnx import ExportError, OnnxStream, export_onnx
+from co_nystrom.deploy.onnx.export import export_onnx
+from co_nystrom.deploy.onnx.stream import OnnxStream
 from co_nystrom.deploy.state.file import StateFileError, load_state, save_state
 from co_nystrom.deploy.state.snapshots import reset_streams, restore, snapshot
+from co_nystrom.deploy.step import ExportError
 from co_nystrom.deploy.warm import warm_up
 from co_nystrom.kernels.flow import NoLowering, Tokens
 

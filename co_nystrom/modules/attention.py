@@ -194,16 +194,15 @@ class StreamingAttention(StreamingModule):
 
     def _advance(self, x: Tensor, count: Tensor, state: State) -> tuple[Tensor, State]:
         heads, after = self._heads(x, count, state[:-1] if self._causal_ns else state)
+        rounds = self.newton_schulz
         if not self._causal_ns:
-            out = ns.bidirectional(heads, self.newton_schulz)
+            out = ns.bidirectional(heads, rounds)
         else:
             with full_precision(x):
                 if self.sequence_len is None:
-                    out, kept = ns.prefix_steps(heads, count, state[-1], self.newton_schulz)
+                    out, kept = ns.prefix_steps(heads, count, state[-1], rounds)
                 else:
-                    out, kept = ns.window_steps(
-                        heads, count, state[0], state[-1], self.newton_schulz
-                    )
+                    out, kept = ns.window_steps(heads, count, state[0], state[-1], rounds)
             after = (*after, kept)
         if self._heads_observer is not None and not self._retroactive:
             self._heads_observer(heads, out, real_tokens(count, x.shape[1]))

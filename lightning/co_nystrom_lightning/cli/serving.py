@@ -52,7 +52,7 @@ def export(arguments: Sequence[str]) -> None:
         raise UsageError(f"export writes a file whose name ends in .onnx, got {path}")
     graph, example, metadata = open_model(given["folder"], given["variant"], None).exportable()
     say("Exporting it, which can take a minute...")
-    from co_nystrom.deploy.onnx import ExportError, export_onnx
+    from co_nystrom.deploy import ExportError, export_onnx
 
     try:
         export_onnx(graph, path, example, metadata=metadata)

@@ -93,13 +93,13 @@ def _ns(config: ModelKeys) -> nn.Module:
     return encoder(NSAttention(config.width, config.heads, config.window), config)
 
 
-def crt(config: ModelKeys, **options: Any) -> nn.Module:
+def crt(config: ModelKeys, segment: int | None = None, **options: Any) -> nn.Module:
     from co_nystrom import CoCompactRecurrentBlock
 
     return CoCompactRecurrentBlock(
         config.width,
         config.heads,
-        config.window,
+        segment or config.window,
         num_layers=config.layers,
         dim_feedforward=config.feedforward,
         dropout=config.dropout,

@@ -33,8 +33,6 @@ from .folder import RunFolder
 from .limits import check_limits, is_new
 from .saved_model import SavedModel
 
-__all__ = ["Pipeline"]
-
 _FINETUNE_RATE = 1 / 3
 _KMEANS_BATCHES = 8
 

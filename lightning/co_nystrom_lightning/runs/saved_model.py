@@ -18,8 +18,6 @@ from ..tasks.base import Predictor
 from ..tasks.base.weights import load_weights
 from .folder import RunFolder
 
-__all__ = ["SavedModel"]
-
 
 @dataclass(frozen=True)
 class SavedModel:

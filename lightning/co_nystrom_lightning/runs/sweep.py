@@ -26,8 +26,6 @@ from ..terminal import status
 from ..training.online import OnlinePass, telling_of_compiling
 from .pipeline import Pipeline
 
-__all__ = ["Sweep"]
-
 _HEADINGS = {
     "validation_loss": "validation\nloss",
     "mAP": "test\nmAP",

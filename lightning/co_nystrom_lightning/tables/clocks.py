@@ -51,12 +51,10 @@ def read_clock(
         for (role, name), cell in zip(time.columns.items(), cells, strict=True):
             if role in ("date", "clock"):
                 start = DASHED_END.sub("", cell) if time.dash_ends else cell
-                is_date = role == "date"
-                pair = (
-                    parse_date(start, time.date_order, time.pivot)
-                    if is_date
-                    else parse_clock(start)
-                )
+                if role == "date":
+                    pair = parse_date(start, time.date_order, time.pivot)
+                else:
+                    pair = parse_clock(start)
                 if pair is None:
                     return None
                 total += pair[0]

@@ -73,11 +73,8 @@ def find_pivot(cells: Cells, time: TimeFormat, decimals: Mapping[str, str]) -> i
     pairs = [(a, b) for a, b in pairwise(years.tolist()) if abs(a - b) <= 1]
     rising = sum(b - a for a, b in pairs) >= 0
     first = min(pairs[0 if rising else -1]) if pairs else time.pivot
-    return (
-        first
-        if 0 <= first < time.pivot and (first >= 40 or any(69 in p for p in pairs))
-        else time.pivot
-    )
+    earlier = 0 <= first < time.pivot and (first >= 40 or any(69 in p for p in pairs))
+    return first if earlier else time.pivot
 
 
 def _fill(clocks: np.ndarray) -> float:
@@ -85,8 +82,6 @@ def _fill(clocks: np.ndarray) -> float:
     ticks = np.unique(clocks[~np.isnat(clocks)]).astype(np.int64)
     ticks = ticks[len(ticks) // 100 : len(ticks) - len(ticks) // 100]
     steps = np.diff(ticks)
-    return (
-        min(1.0, float(np.quantile(steps, 0.5, method="lower") / steps.mean()))
-        if len(steps)
-        else 1.0
-    )
+    if not len(steps):
+        return 1.0
+    return min(1.0, float(np.quantile(steps, 0.5, method="lower") / steps.mean()))

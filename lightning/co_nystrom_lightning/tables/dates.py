@@ -124,11 +124,8 @@ def parse_clock(cell: str) -> tuple[int, int | None] | None:
     """Read a time of day, as the time since midnight and the offset from UTC, if written."""
     if not (match := _WHOLE_CLOCK.fullmatch(cell)):
         if hours := _HOURS.fullmatch(cell):
-            return (
-                parse_clock(f"{hours[1]}:00")
-                if int(hours[2]) % 24 == (int(hours[1]) + 1) % 24
-                else None
-            )
+            one_hour = int(hours[2]) % 24 == (int(hours[1]) + 1) % 24
+            return parse_clock(f"{hours[1]}:00") if one_hour else None
         start, *end = _BETWEEN.split(_ZONE_NAME.sub("", cell), maxsplit=1)
         return (
             parse_clock(start) if start != cell and all(map(_WHOLE_CLOCK.fullmatch, end)) else None

@@ -13,8 +13,6 @@ from ..errors import UsageError
 from ..storage import atomic, check_version
 from .learner import RECORD
 
-__all__ = ["AtomicCheckpoint", "LocalFiles", "read_checkpoint"]
-
 
 class AtomicCheckpoint(pl.callbacks.Checkpoint):
     """Replaces one file after every validation. A kill leaves the previous one whole."""

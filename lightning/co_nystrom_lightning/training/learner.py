@@ -17,8 +17,6 @@ from ..storage import FORMAT_VERSION
 from ..tasks.base import Batch, Episode, Task
 from .online import OnlinePass
 
-__all__ = ["HOST_WARNING", "RECORD", "Learner", "Phase", "loader", "weights_of"]
-
 # Our entry in a Lightning checkpoint.
 RECORD = "co_nystrom"
 # co.Sequential.state_dict calls torch in a deprecated way, which a user cannot mend.

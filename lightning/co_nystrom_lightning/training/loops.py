@@ -24,8 +24,6 @@ from .online import OnlinePass
 from .progress import TrainingProgress, progress_bar
 from .ranks import Rank
 
-__all__ = ["check_accelerator", "quiet", "resume", "stream_test_split", "train"]
-
 
 def resume(learner: Learner, checkpoint: Path) -> int:
     """Recalls the phase's best weights so far, and says how many of its updates are done."""

@@ -15,8 +15,6 @@ from ..errors import UsageError
 from ..tasks.base import Episode
 from ..terminal import say
 
-__all__ = ["OnlinePass", "telling_of_compiling"]
-
 # Steps between two reports of progress, which would otherwise push the weights out of the cache.
 _STRETCH = 512
 # `forward` on a short episode costs more than its steps do, so only so many are compared with it.

@@ -12,8 +12,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ..terminal import if_slow
 from .learner import Learner
 
-__all__ = ["TrainingProgress", "progress_bar"]
-
 Update = Callable[..., None]
 
 

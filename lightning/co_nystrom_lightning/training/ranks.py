@@ -8,8 +8,6 @@ import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch import distributed
 
-__all__ = ["Rank"]
-
 
 class Rank(LightningEnvironment):
     """Tells Lightning that the processes exist, so that it does not run the command again.

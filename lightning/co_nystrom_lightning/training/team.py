@@ -26,8 +26,6 @@ from .learner import Learner, Phase, weights_of
 from .loops import check_accelerator, resume, train
 from .ranks import Rank
 
-__all__ = ["Team"]
-
 
 class _Job(NamedTuple):
     phase: Phase

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from co_nystrom_lightning.data.class_folders import find_files, read_splits
+from co_nystrom_lightning.data.class_folders.layout import find_files
+from co_nystrom_lightning.data.class_folders.splits import read_splits
 from co_nystrom_lightning.errors import UsageError
 from co_nystrom_lightning.tasks.audio.files import find_audio, read_audio
 from co_nystrom_lightning.tasks.language import corpus as language

@@ -175,8 +175,7 @@ class Clock:
         report(
             f"{count(len(run), 'row')} agree that the time has moved from "
             f"{to_datetime(feed.newest)} to {to_datetime(run[0].time)}: following them"
-            + ", as a new stream"
-            * anew
+            + (", as a new stream" if anew else "")
         )
         self._doubts, self._checkpoint = [], None
         if anew:

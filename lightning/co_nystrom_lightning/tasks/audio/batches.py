@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ...data.class_folders import Example
+from ...data.class_folders.splits import Example
 from ..base import Batch
 from .config import AudioConfig
 

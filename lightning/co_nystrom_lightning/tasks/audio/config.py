@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from ...config import Memory, RunConfig
 from ...config.mechanisms import MECHANISMS, Mechanism, encoder
-from ...data.class_folders import LabelSource, check_shares
+from ...data.class_folders.layout import LabelSource
+from ...data.class_folders.splits import check_shares
 
 if TYPE_CHECKING:
     from torch import nn

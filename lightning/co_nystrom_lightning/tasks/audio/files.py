@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 from scipy.signal import resample_poly
 
-from ...data.class_folders import LabelSource, Listing, find_files
+from ...data.class_folders.layout import LabelSource, Listing, find_files
 from ...errors import UsageError
 from .pcm import check_clip, check_floats
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...data.class_folders import read_splits
+from ...data.class_folders.splits import read_splits
 from ..base import Batch, Episode, OnlineTask
 from ..base.classification import accuracy
 from .batches import Batches, Clip
@@ -17,8 +17,6 @@ from .config import AudioConfig
 from .files import commonest_rate, find_audio, read_audio
 from .network import build_front_end, build_network, clip_logits, whole_clip
 from .plot import plot_labels
-
-__all__ = ["AudioTask"]
 
 _LABEL_SMOOTHING = 0.1
 _CALIBRATION_CLIPS = 256

@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from numpy.random import Generator
     from torch import Tensor, nn
 
-__all__ = ["Batch", "Episode", "OfflineTask", "OnlineTask", "Task"]
-
 
 class Batch(NamedTuple):
     """The network's argument, as a rule clips `(B, C, T)`, and what the loss compares with."""

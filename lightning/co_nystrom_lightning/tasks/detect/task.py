@@ -19,8 +19,6 @@ from .readers import read_corpus
 from .recordings import Recording
 from .scores import Scorer, frame_probabilities
 
-__all__ = ["DetectTask"]
-
 T = TypeVar("T")
 
 _WINDOWS_PER_CLIP = 4

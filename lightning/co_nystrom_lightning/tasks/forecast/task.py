@@ -21,8 +21,6 @@ from .plot import plot_forecasts
 from .ridge import Fit, candidates, fit_lookback, ridge
 from .series import Series
 
-__all__ = ["ForecastTask"]
-
 _WINDOWS_PER_CLIP = 4
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from ...config import RunConfig
-from ...data.class_folders import LabelSource, check_shares
+from ...data.class_folders.layout import LabelSource
+from ...data.class_folders.splits import check_shares
 
 
 @dataclass(kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ...data.class_folders import Example, Splits
+from ...data.class_folders.splits import Example, Splits
 from ..base import Batch
 from ..base.classification import ClassificationTask
 from .keys import PictureConfig

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...data.class_folders import find_files, read_splits
+from ...data.class_folders.layout import find_files
+from ...data.class_folders.splits import read_splits
 from .config import ImageConfig
 from .files import SUFFIXES, read_image
 from .network import VisionTransformer
 from .pictures import PictureTask
 from .spectrum import measure_spectra, plot_spectra
-
-__all__ = ["ImageTask"]
 
 _SPECTRUM_IMAGES = 128
 

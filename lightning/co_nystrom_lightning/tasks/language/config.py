@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ...config import Memory, RunConfig
-from ...data.class_folders import check_shares
+from ...data.class_folders.splits import check_shares
 from .models import MODELS
 
 Unit = Literal["words", "characters"]

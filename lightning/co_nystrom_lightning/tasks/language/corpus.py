@@ -6,15 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.texts import (
-    SPLITS,
-    UNKNOWN,
-    Vocabulary,
-    cut_splits,
-    find_splits,
-    read_split_texts,
-    refuse_shares,
-)
+from ...data.texts.splits import SPLITS, cut_splits, find_splits, read_split_texts, refuse_shares
+from ...data.texts.vocabulary import UNKNOWN, Vocabulary
 from ...errors import UsageError
 from .config import SHARES, LanguageConfig
 from .tokens import LINE_END, tokenize

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...data.texts import UNKNOWN, Vocabulary
+from ...data.texts.vocabulary import UNKNOWN, Vocabulary
 from ...errors import UsageError
 from ..base import Answer, Exportable, Predictor, Report
 from ..base.lines import answer_lines

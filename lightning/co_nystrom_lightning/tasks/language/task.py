@@ -16,8 +16,6 @@ from .network import build_network
 from .objective import Clips, Sampler, TokenLosses
 from .plot import plot_losses
 
-__all__ = ["LanguageTask"]
-
 # Validation cuts its text into streams of this many clips, and takes so many side by side.
 _CLIPS_PER_STREAM, _STREAMS = 16, 32
 

@@ -16,8 +16,6 @@ from .network import build_network, reach
 from .plot import plot_curves
 from .streams import UNSCORED, draw, evened
 
-__all__ = ["RecallTask"]
-
 _GENERATOR_VERSION = 1  # Raise it when the streams change, so that no table mixes old and new.
 _VALIDATION_STREAMS = 32
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...config import RunConfig
 from ...config.mechanisms import Mechanism
-from ...data.class_folders import check_shares
+from ...data.class_folders.splits import check_shares
 
 if TYPE_CHECKING:
     from torch import nn

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ...data.class_folders import Example
+from ...data.class_folders.splits import Example
 from ...data.lengths import ByLength
 from ..base import Batch
 from .encoder import Padded

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from ...config import Memory
-from ...data.class_folders import LabelSource
+from ...data.class_folders.layout import LabelSource
 from ...errors import UsageError
 from .attention import AttentionConfig
 from .start import read_start

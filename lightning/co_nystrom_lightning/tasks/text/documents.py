@@ -6,8 +6,10 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from ...data.class_folders import Example, LabelledFile, Listing, Splits, find_files, read_splits
-from ...data.texts import EncodingError, cut_splits, find_splits, read_text
+from ...data.class_folders.layout import LabelledFile, Listing, find_files
+from ...data.class_folders.splits import Example, Splits, read_splits
+from ...data.texts.files import EncodingError, read_text
+from ...data.texts.splits import cut_splits, find_splits
 from ...errors import UsageError
 from ...tables.names import fold
 from .config import TextConfig

@@ -6,7 +6,7 @@ from pathlib import Path
 from string import digits
 from typing import NamedTuple
 
-from ...data.texts import read_text
+from ...data.texts.files import read_text
 from ...errors import UsageError
 from ...tables.errors import name_lines
 from ...tables.names import find_columns, fold, unique_names

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from torch import nn
 
-from ...data.class_folders import Example
+from ...data.class_folders.splits import Example
 from ...errors import UsageError, flag
 from ...storage import digest
 from ..base import Batch
@@ -17,8 +17,6 @@ from .documents import read_documents
 from .encoder import Classifier, Encoder, Shape
 from .start import INHERITED, Start, read_start
 from .tokenizers import Counted, tokenizer_of
-
-__all__ = ["TextTask"]
 
 
 class TextTask(ClassificationTask):

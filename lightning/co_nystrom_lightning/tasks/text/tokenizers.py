@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...data.texts import Vocabulary
 from ...data.texts.tokenizer import Tokenizer
+from ...data.texts.vocabulary import Vocabulary
 from ...errors import UsageError
 
 _CUTTERS: dict[str, Callable[[str], list[str]]] = {

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...data.copies import without_copies
-from ...data.texts import SPLITS, named_splits, read_lines
+from ...data.texts.files import read_lines
+from ...data.texts.splits import SPLITS, named_splits
 from ...errors import UsageError
 from ...tables.errors import quote
 from .config import TranslateConfig

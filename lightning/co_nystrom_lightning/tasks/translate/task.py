@@ -18,8 +18,6 @@ from .network import Translator
 from .speed import time_decoding
 from .subwords import Subwords
 
-__all__ = ["TranslateTask"]
-
 
 class TranslateTask(OfflineTask):
     """Trains on whole targets, and is tested on what it says by itself, token by token."""

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...config import Memory
-from ...config.mechanisms import Mechanism
+from ...config.mechanisms import Mechanism, crt
 from ..image.keys import PictureConfig
 
 if TYPE_CHECKING:
@@ -19,17 +19,7 @@ _ORDERS = ("anticlockwise", "clockwise", "shuffled")  # The classes of generated
 
 def _block(memory: bool, config: VideoConfig) -> nn.Module:
     """On clips `(B, width, T, patches)`."""
-    from co_nystrom import CoCompactRecurrentBlock
-
-    return CoCompactRecurrentBlock(
-        config.width,
-        config.heads,
-        config.patches,
-        num_layers=config.layers,
-        dim_feedforward=config.feedforward,
-        memory=memory,
-        dropout=config.dropout,
-    )
+    return crt(config, config.patches, memory=memory)
 
 
 _MECHANISMS = {

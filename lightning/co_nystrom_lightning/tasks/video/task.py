@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...data.class_folders import Splits, find_files, read_splits
+from ...data.class_folders.layout import find_files
+from ...data.class_folders.splits import Splits, read_splits
 from ...errors import require
 from ..base.answers import labelled
 from ..image.pictures import PictureTask
@@ -18,8 +19,6 @@ from .files import SUFFIXES, read_video
 from .generated import write_clips
 from .network import VideoNetwork
 from .plot import plot_clips
-
-__all__ = ["VideoTask"]
 
 _PLOTTED_CLASSES = 8
 _EXAMPLE_SCENES = 2

@@ -11,15 +11,13 @@ from torch import Tensor, nn
 
 from co_nystrom.controls import MLPControl
 
-from ...data.texts import cut_splits, find_splits, read_split_texts, refuse_shares
+from ...data.texts.splits import cut_splits, find_splits, read_split_texts, refuse_shares
 from ...errors import UsageError
 from ..base import Batch, OfflineTask
 from .config import WarmStartConfig
 from .masking import Masker
 from .network import MaskedModel
 from .original import read_original
-
-__all__ = ["WarmStartTask"]
 
 
 class WarmStartTask(OfflineTask):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from co_nystrom_lightning.data.class_folders import find_files, read_splits
+from co_nystrom_lightning.data.class_folders.layout import find_files
+from co_nystrom_lightning.data.class_folders.splits import read_splits
 from co_nystrom_lightning.errors import UsageError
 
 

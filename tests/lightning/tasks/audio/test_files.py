@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from co_nystrom_lightning.data.class_folders import read_splits
+from co_nystrom_lightning.data.class_folders.splits import read_splits
 from co_nystrom_lightning.errors import UsageError
 from co_nystrom_lightning.tasks.audio.files import commonest_rate, find_audio, read_audio
 

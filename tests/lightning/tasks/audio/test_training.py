@@ -14,7 +14,7 @@ from co_nystrom_lightning import load
 from co_nystrom_lightning.cli import main
 from co_nystrom_lightning.cli.sources import parse_run
 from co_nystrom_lightning.config.mechanisms import MECHANISMS
-from co_nystrom_lightning.data.class_folders import Example
+from co_nystrom_lightning.data.class_folders.splits import Example
 from co_nystrom_lightning.tasks.audio.batches import Batches
 from co_nystrom_lightning.tasks.audio.config import AudioConfig
 from co_nystrom_lightning.tasks.audio.task import AudioTask

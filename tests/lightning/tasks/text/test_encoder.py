@@ -10,7 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from co_nystrom import nn as drop_ins
 from co_nystrom_lightning.cli import main
-from co_nystrom_lightning.data.class_folders import Example
+from co_nystrom_lightning.data.class_folders.splits import Example
 from co_nystrom_lightning.tasks.text.batches import by_length
 from co_nystrom_lightning.tasks.text.config import TextConfig
 from co_nystrom_lightning.tasks.text.encoder import Classifier, Padded, Shape

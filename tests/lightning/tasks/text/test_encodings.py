@@ -3,7 +3,7 @@
 import pytest
 
 from co_nystrom_lightning.config.file import read_config_file
-from co_nystrom_lightning.data.texts import read_text
+from co_nystrom_lightning.data.texts.files import read_text
 from co_nystrom_lightning.errors import UsageError
 from co_nystrom_lightning.tasks.language.config import LanguageConfig
 from co_nystrom_lightning.tasks.language.corpus import read_corpus
