@@ -6,7 +6,9 @@ NumPy's scalar functions, functions marked with `piece`, and the helpers on rows
 may not allocate, and nothing checks its indices.
 """
 
-from co_nystrom.kernels.jit import Array, Arrays, kernel, piece
+from co_nystrom.kernels.jit import Array as Array
+from co_nystrom.kernels.jit import Arrays as Arrays
+from co_nystrom.kernels.jit import kernel, piece
 from co_nystrom.kernels.order import window_rows
 from co_nystrom.kernels.plan import Plan
 from co_nystrom.kernels.rows import add_scaled, copy, fill, is_missing
@@ -14,8 +16,6 @@ from co_nystrom.modules.costs import Work
 from co_nystrom.modules.native import Kernel, exact_linear, linear, view, views
 
 __all__ = [
-    "Array",
-    "Arrays",
     "Kernel",
     "Plan",
     "Work",

@@ -53,7 +53,7 @@ def export(arguments: Sequence[str]) -> None:
     predictor = open_model(given["folder"], given["variant"], None, given["model"])
     graph, example, metadata = predictor.exportable()
     say("Exporting it, which can take a minute...")
-    from co_nystrom.deploy.onnx import ExportError, export_onnx
+    from co_nystrom.deploy import ExportError, export_onnx
 
     try:
         export_onnx(graph, path, example, metadata=metadata)
