@@ -63,7 +63,7 @@ def python_surface():
     classes = {item for item in exported.values() if inspect.isclass(item)}
     described = set()
     for name, item in exported.items():
-        if inspect.ismodule(item) or item in described:
+        if not callable(item) or item in described:
             yield name
         else:
             yield from members(name, item, classes) if item in classes else arguments(name, item)
