@@ -8,7 +8,8 @@ may not allocate, and nothing checks its indices.
 
 from co_nystrom.kernels.jit import Array as Array
 from co_nystrom.kernels.jit import Arrays as Arrays
-from co_nystrom.kernels.jit import kernel, piece
+from co_nystrom.kernels.jit import kernel
+from co_nystrom.kernels.jit import piece as _piece
 from co_nystrom.kernels.order import window_rows
 from co_nystrom.kernels.plan import Plan
 from co_nystrom.kernels.rows import add_scaled, copy, fill, is_missing
@@ -31,3 +32,6 @@ __all__ = [
     "views",
     "window_rows",
 ]
+
+piece = _piece
+"""Marks a function that only kernels call."""
