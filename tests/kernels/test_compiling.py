@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import co_nystrom
 
 PROGRAM = """
@@ -44,6 +46,7 @@ def test_the_kernel_runs_where_nothing_can_be_cached(tmp_path):
     assert "saved" not in cache_log(tmp_path)
 
 
+@pytest.mark.long
 def test_a_compile_is_kept_until_a_file_that_it_draws_on_changes(tmp_path):
     kernels = install(tmp_path)
     assert "data saved" in cache_log(tmp_path)
