@@ -121,8 +121,10 @@ def under_srun(node, port):
 @pytest.mark.long
 @pytest.mark.parametrize("launcher", [under_torchrun, under_srun])
 def test_two_nodes_train_as_two_devices_and_only_the_first_writes(
-    launcher, finished, tiny_flags, tmp_path
+    launcher, finished, tiny_flags, tmp_path, monkeypatch
 ):
+    # Both get as many threads, since Adam magnifies the rounding of a gradient that is zero.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     command = ["run", "forecast", f"--data={finished.data}", *tiny_flags, "--trainable-landmarks"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
